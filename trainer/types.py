@@ -1,0 +1,99 @@
+"""The plain types that environments, rollouts and reflection share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ledger import SkillText
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    family: str
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    cue: str = ""
+    """Ends the current turn's prompt, as a list of legal actions would. History and retrieval omit it."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    instructions: str
+    """Starts every prompt of the episode."""
+    goal: str
+    """The task in words, and the query for task-level skills."""
+    observation: Observation
+
+
+@dataclass(frozen=True)
+class Transition:
+    action: str
+    """The action that the environment read in the reply, as history shows it."""
+    observation: Observation
+    valid: bool = True
+    """False when the reply was badly formed, which the reward penalises."""
+    done: bool = False
+    success: bool = False
+
+
+class Environment(Protocol):
+    """Plays one episode at a time, and is reset for the next."""
+
+    def tasks(self, split: str) -> Sequence[Task]: ...
+
+    def reset(self, task: Task) -> Opening: ...
+
+    def step(self, reply: str) -> Transition: ...
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """What happened in an episode, without the skills or the policy's reasoning."""
+
+    opening: Opening
+    transitions: Sequence[Transition]
+
+    @property
+    def observations(self) -> list[Observation]:
+        """The observation before each action, then the last one."""
+        return [self.opening.observation, *(transition.observation for transition in self.transitions)]
+
+    @property
+    def done(self) -> bool:
+        return bool(self.transitions) and self.transitions[-1].done
+
+    @property
+    def success(self) -> bool:
+        return bool(self.transitions) and self.transitions[-1].success
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A failed episode to reflect on, and a solved one of the same task if its group had one."""
+
+    failed: Trajectory
+    solved: Trajectory | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Reflection:
+    shown: str
+    """Everything that the reflector was given."""
+    reply: str | None = None
+    error_turn: int | None = None
+    """Where the episode first went wrong, counting from 1."""
+    task_skill: SkillText | None = None
+    step_skill: SkillText | None = None
+    problem: str | None = None
+    """Why a skill is missing: the reply never came, or all or part of it was unusable."""
+
+
+class Reflector(Protocol):
+    def reflect(self, failures: Sequence[Failure]) -> Sequence[Reflection]:
+        """One reflection for each failure, in order. A call that fails sets `problem`; it does not raise."""
+        ...
