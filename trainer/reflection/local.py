@@ -1,0 +1,122 @@
+"""Reflection by a model in this process, held to the reply's schema token by token."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import llguidance.hf
+import numpy as np
+import torch
+from llguidance import LLMatcher, LLTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, LogitsProcessor, LogitsProcessorList
+
+from ledger import LedgerError
+from trainer.environments.loading import describe
+from trainer.prompts import encode_message
+from trainer.reflection.config import ReflectionConfig
+from trainer.reflection.prompt import reflection_prompt
+from trainer.reflection.reply import read_reply, reply_schema
+from trainer.types import Failure, Reflection
+
+TEMPERATURE = 0.6
+MAX_REPLY_TOKENS = 768
+
+# A small model rambles, so each field is a bounded run of words.
+_WORD = r'[^\x00-\x20"\\.{}<>]{1,18}'
+_SENTENCE = rf"{_WORD}( {_WORD}){{3,24}}\."
+_PATTERNS = {
+    "title": rf"^{_WORD}( {_WORD}){{1,7}}$",
+    "principle": rf"^{_SENTENCE}( {_SENTENCE})?$",
+    "when_to_apply": rf"^When {_SENTENCE}$",
+}
+
+
+class LocalReflector:
+    def __init__(self, config: ReflectionConfig, model: str) -> None:
+        cuda = torch.cuda.is_available()
+        try:
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(model)
+            encode_message(self._tokenizer, "Is there a chat template?")
+            self._model: Any = AutoModelForCausalLM.from_pretrained(
+                model, dtype=torch.bfloat16 if cuda else torch.float32
+            )
+            shape = self._model.config.get_text_config()
+            self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer, n_vocab=shape.vocab_size)
+        except (OSError, ValueError) as error:
+            raise LedgerError(f"Cannot load the reflection model {model!r}. {describe(error)}") from error
+        self._model.to("cuda" if cuda else "cpu")
+        self._batch_size = config.concurrency
+        self._reply_limit = min(config.max_tokens, MAX_REPLY_TOKENS)
+        context = getattr(shape, "max_position_embeddings", config.max_prompt_tokens + self._reply_limit)
+        self._prompt_limit = min(config.max_prompt_tokens, context - self._reply_limit)
+
+    def reflect(self, failures: Sequence[Failure]) -> list[Reflection]:
+        starts = range(0, len(failures), self._batch_size)
+        batches = (failures[start : start + self._batch_size] for start in starts)
+        return [reflection for batch in batches for reflection in self._reflect(batch)]
+
+    def _reflect(self, failures: Sequence[Failure]) -> list[Reflection]:
+        prompts = [reflection_prompt(failure, self._fits) for failure in failures]
+        try:
+            replies = self._generate(failures, prompts)
+        except (RuntimeError, IndexError) as error:
+            return [Reflection(shown, problem=f"Generation failed. {describe(error)}") for shown in prompts]
+        return list(map(read_reply, failures, prompts, replies))
+
+    def _fits(self, prompt: str) -> bool:
+        return len(encode_message(self._tokenizer, prompt)) <= self._prompt_limit
+
+    def _generate(self, failures: Sequence[Failure], prompts: Sequence[str]) -> list[str]:
+        rows = [encode_message(self._tokenizer, prompt) for prompt in prompts]
+        width, end = max(map(len, rows)), self._vocabulary.eos_token
+        ids = [[end] * (width - len(row)) + row for row in rows]
+        mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
+        writers = [_Writer(self._vocabulary, failure) for failure in failures]
+        self._model.generate(
+            input_ids=torch.tensor(ids, device=self._model.device),
+            attention_mask=torch.tensor(mask, device=self._model.device),
+            logits_processor=LogitsProcessorList([_Dictation(writers)]),
+            do_sample=False,
+            num_beams=1,
+            max_new_tokens=self._reply_limit,
+            eos_token_id=end,
+            pad_token_id=end,
+        )
+        return [self._vocabulary.decode_str(writer.tokens) for writer in writers]
+
+
+class _Writer:
+    """Samples one reply within the schema, from a generator of its own."""
+
+    def __init__(self, vocabulary: LLTokenizer, failure: Failure) -> None:
+        turns = {"minimum": 1, "maximum": max(len(failure.failed.transitions), 1)}
+        grammar = LLMatcher.grammar_from_json_schema(
+            reply_schema(turns, _PATTERNS),
+            defaults={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
+        )
+        self._matcher = LLMatcher(vocabulary, grammar, log_level=0)
+        self._random = np.random.default_rng(failure.seed % 2**64)
+        self._end = vocabulary.eos_token
+        self.tokens: list[int] = []
+
+    def next_token(self, logits: torch.Tensor) -> int:
+        if self._matcher.is_stopped():
+            return self._end
+        allowed = np.flatnonzero(np.frombuffer(self._matcher.compute_logit_bias(), dtype=np.uint8))
+        scores = logits.numpy()[allowed] / TEMPERATURE
+        token = int(allowed[np.argmax(scores + self._random.gumbel(size=len(allowed)))])
+        if self._matcher.consume_token(token):
+            self.tokens.append(token)
+        return token
+
+
+class _Dictation(LogitsProcessor):
+    """Leaves greedy decoding one choice a row: the token that the row's writer sampled."""
+
+    def __init__(self, writers: Sequence[_Writer]) -> None:
+        self._writers = writers
+
+    def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> torch.FloatTensor:
+        tokens = [writer.next_token(row) for writer, row in zip(self._writers, scores.cpu(), strict=True)]
+        forced = torch.full_like(scores, -torch.inf)
+        forced[range(len(tokens)), tokens] = 0
+        return cast(torch.FloatTensor, forced)
