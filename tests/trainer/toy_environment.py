@@ -1,0 +1,66 @@
+"""An environment that reports on its process, and misbehaves on request."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from trainer.types import Observation, Opening, Task, Transition
+
+
+class Toy:
+    def __init__(self, folder=None):
+        self.folder = folder and Path(folder)
+
+    def tasks(self, split):
+        return [Task(f"{split}-{number}", "toy") for number in range(3)]
+
+    def reset(self, task):
+        if task.id == "cursed":
+            raise KeyError("no such room")
+        self.task, self.turn = task, 0
+        process = {"pid": os.getpid(), "temp": tempfile.gettempdir(), "torch": "torch" in sys.modules}
+        return Opening(json.dumps(process), task.id, Observation("start"))
+
+    def step(self, reply):
+        self.turn += 1
+        match reply:
+            case "raise":
+                raise ValueError("the floor gave way")
+            case "exit":
+                sys.exit("bored")
+            case "nothing":
+                return None
+            case "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "fork and die":
+                if os.fork():
+                    os._exit(7)
+                time.sleep(60)
+            case "litter":
+                tempfile.mkstemp()
+                print("noise")
+            case "start a child":
+                reply = str(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]).pid)
+            case "hang":
+                (self.folder / "hanging").touch()
+                time.sleep(60)
+            case "meet":
+                (self.folder / f"arrived-{os.getpid()}").touch()
+                wait_until(lambda: len(list(self.folder.glob("arrived-*"))) == 2)
+        return Transition(reply, Observation(f"{self.task.id} {self.turn}"))
+
+    def close(self):
+        if self.folder:
+            tempfile.mkstemp(prefix="closed-", dir=self.folder)
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
