@@ -56,7 +56,6 @@ class EndpointReflector:
         async with openai.AsyncOpenAI(
             base_url=self._config.endpoint,
             api_key=self._key,
-            default_headers={"Authorization": f"Bearer {self._key}"},  # Outranks OPENAI_CUSTOM_HEADERS.
             timeout=self._config.timeout,
             max_retries=self._config.retries,
             http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
@@ -75,6 +74,8 @@ class EndpointReflector:
                 reply = await self._complete(client, shown)
         except (TimeoutError, openai.APITimeoutError):
             problem = f"No reply came within {deadline:g} s."
+        except openai.APIStatusError as error:
+            problem = f"The endpoint answered {error.status_code}: {error.response.text}"
         except _NoReply as error:
             problem = str(error)
         except Exception as error:
@@ -93,7 +94,7 @@ class EndpointReflector:
                 "type": "json_schema",
                 "json_schema": {"name": "reflection", "strict": True, "schema": reply_schema()},
             },
-            extra_headers={"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit},
+            extra_headers={**_without_ambient_headers(), "Authorization": f"Bearer {self._key}"},
         )
         try:
             choice = _Completion.model_validate_json(response.content).choices[0]
@@ -112,6 +113,14 @@ class EndpointReflector:
             return text
         spellings = (rf"(?:\\?{re.escape(char)}|\\u(?i:{ord(char):04x}))" for char in self._key)
         return re.sub("".join(spellings), "[key]", text)
+
+
+def _without_ambient_headers() -> dict[str, openai.Omit]:
+    """The client fills these from OPENAI_* variables, which were not set with this endpoint in mind."""
+    custom = (
+        line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    )
+    return dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)], openai.omit)
 
 
 def _read_key(variable: str) -> str:

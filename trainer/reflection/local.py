@@ -1,5 +1,6 @@
 """Reflection by a model in this process, held to the reply's schema token by token."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -7,7 +8,13 @@ import llguidance.hf
 import numpy as np
 import torch
 from llguidance import LLMatcher, LLTokenizer
-from transformers import AutoModelForCausalLM, AutoTokenizer, LogitsProcessor, LogitsProcessorList
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    LogitsProcessor,
+    LogitsProcessorList,
+    TokenizersBackend,
+)
 
 from ledger import LedgerError
 from trainer.environments.loading import describe
@@ -19,22 +26,16 @@ from trainer.types import Failure, Reflection
 
 TEMPERATURE = 0.6
 MAX_REPLY_TOKENS = 768
+MAX_GOAL_WORDS = 12
 
-# A small model rambles, so each field is a bounded run of words.
-_WORD = r'[^\x00-\x20"\\.{}<>]{1,18}'
-_SENTENCE = rf"{_WORD}( {_WORD}){{3,24}}\."
-_PATTERNS = {
-    "title": rf"^{_WORD}( {_WORD}){{1,7}}$",
-    "principle": rf"^{_SENTENCE}( {_SENTENCE})?$",
-    "when_to_apply": rf"^When {_SENTENCE}$",
-}
+_WORD = r'[^\x00-\x20"\\.,{}<>]{1,18}'
 
 
 class LocalReflector:
     def __init__(self, config: ReflectionConfig, model: str) -> None:
         cuda = torch.cuda.is_available()
         try:
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(model)
+            self._tokenizer = cast(TokenizersBackend, AutoTokenizer.from_pretrained(model))
             encode_message(self._tokenizer, "Is there a chat template?")
             self._model: Any = AutoModelForCausalLM.from_pretrained(
                 model, dtype=torch.bfloat16 if cuda else torch.float32
@@ -84,13 +85,23 @@ class LocalReflector:
         return [self._vocabulary.decode_str(writer.tokens) for writer in writers]
 
 
+def _field_patterns(goal: str) -> dict[str, str]:
+    """A small model rambles and drifts, so fields are bounded and the retrieval key starts from the task."""
+    task = " ".join(word[:30] for word in re.findall(r"[^\W_]+", goal)[:MAX_GOAL_WORDS])
+    return {
+        "title": rf"^{_WORD}( {_WORD}){{1,9}}$",
+        "principle": rf"^{_WORD}(,? {_WORD}){{3,29}}\.$",
+        "when_to_apply": rf"^When the task is like '{task}' and {_WORD}(,? {_WORD}){{2,19}}\.$",
+    }
+
+
 class _Writer:
     """Samples one reply within the schema, from a generator of its own."""
 
     def __init__(self, vocabulary: LLTokenizer, failure: Failure) -> None:
         turns = {"minimum": 1, "maximum": max(len(failure.failed.transitions), 1)}
         grammar = LLMatcher.grammar_from_json_schema(
-            reply_schema(turns, _PATTERNS),
+            reply_schema(turns, _field_patterns(failure.failed.opening.goal)),
             defaults={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
         )
         self._matcher = LLMatcher(vocabulary, grammar, log_level=0)
