@@ -1,4 +1,28 @@
-from ledger.errors import Halted, LedgerError
-from ledger.skills import Level, SkillText, skill_section
+"""What is true: events, rules, the log, retrieval and the Python API."""
 
-__all__ = ["Halted", "LedgerError", "Level", "SkillText", "skill_section"]
+from ledger.api import Checkpoint, Ledger
+from ledger.candidates import Candidate, FailedReflection, Origin
+from ledger.embedding import Embedder
+from ledger.episodes import Episode
+from ledger.errors import Halted, LedgerError
+from ledger.settings import DEFAULT_EMBEDDER, Settings
+from ledger.skills import Level, SkillText, skill_section
+from ledger.view import LibraryView
+
+__all__ = [
+    "DEFAULT_EMBEDDER",
+    "Candidate",
+    "Checkpoint",
+    "Embedder",
+    "Episode",
+    "FailedReflection",
+    "Halted",
+    "Ledger",
+    "LedgerError",
+    "Level",
+    "LibraryView",
+    "Origin",
+    "Settings",
+    "SkillText",
+    "skill_section",
+]

@@ -16,6 +16,18 @@ class Halted(LedgerError):
     exit_status = 3
 
 
+class NoSuchRun(LedgerError):
+    pass
+
+
+class WriterBusy(LedgerError):
+    pass
+
+
+class Damaged(LedgerError):
+    """The ledger's own content cannot be read."""
+
+
 def suggestion(given: str, choices: Iterable[str]) -> str:
     """A closing sentence that names the nearest valid choice, or nothing when none is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -1,0 +1,91 @@
+"""Skills on their way in, and their record as proposals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ledger import events as ev
+from ledger.catalogue import STORED_FLOAT, Card, Catalogue
+from ledger.embedding import Vectors, unit
+from ledger.errors import LedgerError
+from ledger.library import Library
+from ledger.skills import Level, SkillText
+from ledger.storage.records import Commit
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who wrote a candidate. A reflection adds the ids of the episodes it read, its prompt and its reply."""
+
+    author: str
+    episodes: tuple[str, ...] = ()
+    shown: str | None = None
+    reply: str | None = None
+    error_turn: int | None = None
+
+    def sealed(self, commit: Commit) -> ev.Source:
+        shown, reply = (None if text is None else commit.seal(text) for text in (self.shown, self.reply))
+        return ev.Source(self.author, self.episodes, shown, reply, self.error_turn)
+
+
+@dataclass(frozen=True)
+class FailedReflection:
+    origin: Origin
+    problem: str
+
+
+class Candidate(BaseModel):
+    """`family` confines a task-level skill. An `embedding` stands in for the embedder in the duplicate test."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    level: Level
+    text: SkillText
+    family: ev.Name | None = None
+    id: ev.Name | None = None
+    origin: Origin = Origin("the Python API")
+    embedding: Sequence[float] | None = Field(default=None, min_length=1)
+
+
+def propose(
+    candidates: Sequence[Candidate], library: Library, catalogue: Catalogue, commit: Commit
+) -> list[ev.SkillProposed]:
+    """The candidates as proposals, with their texts sealed in `commit`. `nearest` is still to be measured."""
+    assert library.run is not None
+
+    def seal(vector: Vectors | None) -> ev.Digest | None:
+        return None if vector is None else commit.seal(vector.astype(STORED_FLOAT).tobytes())
+
+    given = [Card(each.text, unit(each.embedding) if each.embedding else None, None) for each in candidates]
+    proposals = []
+    for candidate, name, card in zip(
+        candidates, _ids(candidates, library), catalogue.embedded(given), strict=True
+    ):
+        proposal = ev.SkillProposed(
+            skill=name,
+            level=candidate.level,
+            family=candidate.family if candidate.level == "task" else None,
+            text=commit.seal(candidate.text.model_dump_json()),
+            source=candidate.origin.sealed(commit),
+            embedder=library.run.embedder,
+            vector=seal(card.vector),
+            key_vector=seal(card.key),
+        )
+        catalogue.remember(proposal, card)
+        proposals.append(proposal)
+    return proposals
+
+
+def _ids(candidates: Sequence[Candidate], library: Library) -> Iterator[str]:
+    """The given ids, and for the rest the level's initial with a running number."""
+    given: set[str] = set()
+    for name in (candidate.id for candidate in candidates if candidate.id):
+        if name in given or library.level_of(name):
+            raise LedgerError(f"The skill id {name!r} is already taken.")
+        given.add(name)
+    numbers = count(library.proposals + 1)
+    for candidate in candidates:
+        fresh = (f"{candidate.level[0]}{number}" for number in numbers)
+        yield candidate.id or next(name for name in fresh if name not in given and not library.level_of(name))

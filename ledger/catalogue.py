@@ -1,0 +1,120 @@
+"""The texts and vectors of the skills in play, and how alike they are."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from ledger.embedding import CachedEmbedder, Vectors
+from ledger.errors import LedgerError
+from ledger.events import Neighbour, SkillProposed
+from ledger.history import contents
+from ledger.library import Library, Skill
+from ledger.skills import SkillText
+from ledger.storage.store import Store
+
+RECORDED_NEIGHBOURS = 3
+STORED_FLOAT = np.dtype("<f4")
+
+
+class Card(NamedTuple):
+    """`vector` embeds the whole text, for the duplicate test; `key` embeds `when_to_apply`, for retrieval."""
+
+    text: SkillText | None
+    vector: Vectors | None
+    key: Vectors | None
+
+
+class Catalogue:
+    """Reads each skill from the store once, and forgets those that can no longer matter."""
+
+    def __init__(self, store: Store, embedder: CachedEmbedder | None) -> None:
+        self._store, self._embedder = store, embedder
+        self._cards: dict[str, Card] = {}
+
+    def remember(self, proposal: SkillProposed, card: Card) -> None:
+        self._cards[proposal.text + proposal.skill] = card
+
+    def cards(self, library: Library, proposals: Iterable[SkillProposed] = ()) -> dict[str, Card]:
+        """The cards of the library's members, its banned skills and the proposals, by id."""
+        assert library.run is not None
+        banned = (library.departed[name] for name in library.banned)
+        in_play = (*library.members.values(), *banned, *map(Skill.proposed, proposals))
+        # Not keyed by id alone: after steps are set aside, an id may be given to another text.
+        skills = {skill.text + skill.id: skill for skill in in_play}
+        unread = {key: skill for key, skill in skills.items() if key not in self._cards}
+        known = self._cards | self._read(unread, library.run.embedder)
+        self._cards = {key: known[key] for key in skills}
+        return {skill.id: known[key] for key, skill in skills.items()}
+
+    def _read(self, skills: Mapping[str, Skill], embedder: str | None) -> dict[str, Card]:
+        digests = (
+            digest for skill in skills.values() for digest in (skill.text, skill.vector, skill.key_vector)
+        )
+        stored = contents(self._store, digests)
+
+        def vector(skill: Skill, digest: str | None) -> Vectors | None:
+            usable = skill.embedder == embedder and digest in stored
+            return np.frombuffer(stored[digest], STORED_FLOAT) if digest and usable else None
+
+        cards = [
+            Card(
+                SkillText.model_validate_json(stored[skill.text]) if skill.text in stored else None,
+                vector(skill, skill.vector),
+                vector(skill, skill.key_vector),
+            )
+            for skill in skills.values()
+        ]
+        return dict(zip(skills, self.embedded(cards), strict=True))
+
+    def embedded(self, cards: list[Card]) -> list[Card]:
+        """The cards with the vectors that they lack, where there is an embedder."""
+        if self._embedder is None:
+            return cards
+        wholes = [card.text.whole for card in cards if card.text and card.vector is None]
+        keys = [card.text.when_to_apply for card in cards if card.text and card.key is None]
+        new_wholes, new_keys = iter(self._embedder.embed(wholes)), iter(self._embedder.embed(keys))
+        return [
+            Card(
+                text,
+                next(new_wholes) if text and vector is None else vector,
+                next(new_keys) if text and key is None else key,
+            )
+            for text, vector, key in cards
+        ]
+
+
+class Likeness:
+    """Measures candidates against their rivals, and keeps what it found in `measured`."""
+
+    def __init__(self, cards: Mapping[str, Card]) -> None:
+        self._cards = cards
+        vectors = {name: card.vector for name, card in cards.items() if card.vector is not None}
+        if len(sizes := {len(vector) for vector in vectors.values()}) > 1:
+            raise LedgerError(f"Embeddings of different sizes cannot be compared: {sorted(sizes)}.")
+        self._names, self._matrix = list(vectors), np.array(list(vectors.values()))
+        self._by_text: defaultdict[SkillText | None, list[str]] = defaultdict(list)
+        for name, card in cards.items():
+            self._by_text[card.text].append(name)
+        self.measured: dict[str, tuple[Neighbour, ...]] = {}
+
+    def nearest(self, proposal: SkillProposed, rivals: Container[str]) -> tuple[Neighbour, ...]:
+        card = self._cards[proposal.skill]
+        twin = (
+            next((name for name in self._by_text[card.text] if name in rivals), None) if card.text else None
+        )
+        found = [Neighbour(twin, 1.0)] if twin else []
+        if card.vector is not None:
+            cosines = self._matrix @ card.vector
+            ranked = ((self._names[row], cosines[row]) for row in np.argsort(-cosines, kind="stable"))
+            # Single precision is good to about six places.
+            others = (
+                Neighbour(name, round(float(cosine), 6))
+                for name, cosine in ranked
+                if name in rivals and name != twin
+            )
+            found += islice(others, RECORDED_NEIGHBOURS - len(found))
+        self.measured[proposal.skill] = tuple(found)
+        return tuple(found)

@@ -1,0 +1,35 @@
+"""An episode under way: the assignments drawn for it so far, and in the end its outcome."""
+
+from dataclasses import dataclass, field
+
+from ledger.errors import LedgerError
+from ledger.events import EpisodeFinished, SkillAssigned
+from ledger.skills import Level
+
+
+@dataclass
+class Episode:
+    id: str
+    step: int
+    group: str
+    task: str
+    family: str | None
+    reserved: Level | None
+    task_id: str | None = None
+    turn: int = 0
+    assignments: dict[str, SkillAssigned] = field(default_factory=dict)
+    outcome: EpisodeFinished | None = None
+
+    def finish(self, success: bool, reward: float | None = None) -> None:
+        if self.outcome is not None:
+            raise LedgerError(f"Episode {self.id} has already finished.")
+        self.outcome = EpisodeFinished(
+            episode=self.id,
+            group=self.group,
+            success=success,
+            family=self.family,
+            reserved=self.reserved,
+            task_id=self.task_id,
+            reward=reward,
+            turns=self.turn or None,
+        )

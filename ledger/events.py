@@ -1,0 +1,305 @@
+"""Everything that a ledger records: facts, and what the rules derive from them.
+
+Free text and vectors are not in the events. A `Digest` names them in the ledger's `texts` table.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal, NamedTuple, get_args
+
+from pydantic import BaseModel, ConfigDict, JsonValue, StringConstraints
+
+from ledger.settings import Settings
+from ledger.skills import Level
+
+Digest = str
+Name = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=r"^\P{Cc}*$")
+]
+Fate = Literal["removed", "retired", "evicted"]
+Draw = Literal["hashed", "fixed", "bundled", "outside"]
+Relation = Literal["<", "<=", ">=", ">"]
+Act = Literal["import", "quarantine", "release"]
+
+
+class Arms(NamedTuple):
+    """How one group's episodes fell for one skill."""
+
+    group: str
+    treated: int
+    treated_wins: int
+    withheld: int
+    withheld_wins: int
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """`state` belongs to the rule set's scoring; the paper's keeps its discounted sums there."""
+
+    evidence: int = 0
+    exposure: int = 0
+    state: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """`comparisons` is discounted. Mastery is success without the skill, for task-level skills only."""
+
+    comparisons: float
+    utility: float
+    utility_se: float | None
+    mastery: float | None
+    mastery_se: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """One number held against one threshold. A value that is undefined fails."""
+
+    quantity: str
+    value: float | None
+    relation: Relation
+    threshold: float
+    holds: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbour:
+    skill: str
+    similarity: float
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where a candidate came from: who wrote it and, for a reflection, from which episodes."""
+
+    author: str
+    episodes: tuple[str, ...] = ()
+    shown: Digest | None = None
+    reply: Digest | None = None
+    error_turn: int | None = None
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    kind: ClassVar[str]
+    version: ClassVar[int] = 1
+
+    def topic(self) -> str | None:
+        """What the event is indexed under."""
+        return self.kind
+
+    def digests(self) -> tuple[Digest | None, ...]:
+        return ()
+
+
+def skill_topic(skill: str) -> str:
+    return f"skill:{skill}"
+
+
+class _SkillEvent(_Event):
+    skill: str
+
+    def topic(self) -> str:
+        return skill_topic(self.skill)
+
+
+class RunStarted(_Event):
+    """All but `notes` is bound by the first step that has episodes."""
+
+    kind = "started"
+    rules: str
+    settings: Settings
+    seed: int
+    embedder: str | None
+    config: dict[str, JsonValue]
+    notes: dict[str, JsonValue]
+
+
+class SkillProposed(_SkillEvent):
+    """`nearest` lists the closest of the skills that the duplicate test held it against."""
+
+    kind = "proposed"
+    level: Level
+    family: str | None
+    text: Digest
+    source: Source
+    embedder: str | None = None
+    vector: Digest | None = None
+    key_vector: Digest | None = None
+    nearest: tuple[Neighbour, ...] = ()
+
+    def digests(self) -> tuple[Digest | None, ...]:
+        return self.text, self.vector, self.key_vector, self.source.shown, self.source.reply
+
+
+class ReflectionFailed(_Event):
+    """A reply that never came, or of which all or part was unusable."""
+
+    kind = "reflection_failed"
+    source: Source
+    problem: Digest
+
+    def digests(self) -> tuple[Digest | None, ...]:
+        return self.problem, self.source.shown, self.source.reply
+
+
+class SkillAssigned(_Event):
+    """A skill was selected in an episode, first at `turn` (0 is the start), and injected or withheld."""
+
+    kind = "assigned"
+    episode: str
+    skill: str
+    injected: bool
+    probability: float
+    draw: Draw = "hashed"
+    turn: int = 0
+    similarity: float | None = None
+    score: float | None = None
+
+    def topic(self) -> None:
+        return None
+
+
+class EpisodeFinished(_Event):
+    """`episode` and `group` are unique within their step."""
+
+    kind = "finished"
+    episode: Name
+    group: Name
+    success: bool
+    family: Name | None = None
+    reserved: Level | None = None
+    task_id: str | None = None
+    task: Digest | None = None
+    reward: float | None = None
+    turns: int | None = None
+
+    def topic(self) -> None:
+        return None
+
+    def digests(self) -> tuple[Digest | None, ...]:
+        return (self.task,)
+
+
+class CheckpointSaved(_Event):
+    """The checkpoint `name` holds the policy as it was when the ledger's head was `head`."""
+
+    kind = "checkpoint"
+    name: str
+    head: Digest
+
+
+class StepsSetAside(_Event):
+    """Earlier events of `first_step` and later no longer count. They stay in the ledger."""
+
+    kind = "set_aside"
+    first_step: int
+    last_step: int
+    reason: str
+
+
+class OperatorActed(_Event):
+    """An import's proposals follow it in the same commit."""
+
+    kind = "acted"
+    act: Act
+    author: Name
+    reason: Digest
+    skill: str | None = None
+
+    def digests(self) -> tuple[Digest | None, ...]:
+        return (self.reason,)
+
+
+class EvidenceDiscounted(_Event):
+    """Ages every skill in the library, and every family baseline, by one step."""
+
+    kind = "discounted"
+    factor: float
+
+    def topic(self) -> None:
+        return None
+
+
+class StatisticsUpdated(_SkillEvent):
+    kind = "statistics"
+    arms: tuple[Arms, ...]
+    statistics: Statistics
+
+
+class BaselineUpdated(_Event):
+    """`episodes` and `successes` are this step's. `weight` is the discounted count behind `rate`."""
+
+    kind = "baseline"
+    family: str
+    episodes: int
+    successes: int
+    rate: float
+    weight: float
+
+    def topic(self) -> None:
+        return None
+
+
+class _Decision(_SkillEvent):
+    step: int
+    rule: str
+    conditions: tuple[Condition, ...]
+
+
+class _Admission(_Decision):
+    """Compared by "text", the candidate had no vector, and only equal text could be its duplicate."""
+
+    compared_by: Literal["embedding", "text"]
+    nearest: str | None
+
+
+class SkillAdmitted(_Admission):
+    kind = "admitted"
+
+
+class SkillRejected(_Admission):
+    kind = "rejected"
+
+
+class SkillExited(_Decision):
+    kind = "exited"
+    fate: Fate
+    estimate: Estimate
+
+
+class StepClosed(_Event):
+    """`uncounted` is the number of assignments of skills that were not in the library."""
+
+    kind = "closed"
+    step: int
+    episodes: int
+    successes: int
+    assignments: int
+    uncounted: int
+    admitted: int
+    pools: dict[Level, int]
+
+
+Fact = (
+    RunStarted
+    | SkillProposed
+    | ReflectionFailed
+    | SkillAssigned
+    | EpisodeFinished
+    | CheckpointSaved
+    | StepsSetAside
+    | OperatorActed
+)
+Derived = (
+    EvidenceDiscounted
+    | StatisticsUpdated
+    | BaselineUpdated
+    | SkillAdmitted
+    | SkillRejected
+    | SkillExited
+    | StepClosed
+)
+Event = Fact | Derived
+EVENT_TYPES: dict[str, type[Event]] = {event_type.kind: event_type for event_type in get_args(Event)}

@@ -1,0 +1,224 @@
+"""An outside log into a ledger. The same log again adds nothing; a longer one adds the rest."""
+
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ledger import events as ev
+from ledger.candidates import Candidate, Origin
+from ledger.catalogue import STORED_FLOAT
+from ledger.decide import Facts
+from ledger.embedding import CachedEmbedder, unit
+from ledger.errors import LedgerError, NoSuchRun
+from ledger.history import History, contents
+from ledger.log import EpisodeLine, Log, LogStep, SkillLine
+from ledger.rules import DEFAULT_RULES
+from ledger.settings import Settings
+from ledger.skills import SkillText
+from ledger.storage.location import Run
+from ledger.storage.store import Store
+from ledger.writer import Writer
+
+AUTHOR = "an outside log"
+
+
+@dataclass
+class Ingested:
+    """What this call added, then where the run stands."""
+
+    steps: int = 0
+    episodes: int = 0
+    skills: int = 0
+    uncounted_assignments: int = 0
+    reopened_step: int | None = None
+    last_step: int = 0
+    library_size: int = 0
+    head: str = ""
+
+
+def ingest(
+    run: Run,
+    path: Path,
+    *,
+    rules: str = DEFAULT_RULES,
+    settings: Settings | None = None,
+    embedder: str | None = None,
+) -> Ingested:
+    start = ev.RunStarted(
+        rules=rules,
+        settings=settings or Settings(),
+        seed=0,
+        embedder=embedder,
+        config={"source": "log"},
+        notes={},
+    )
+    model = CachedEmbedder(embedder) if embedder else None
+    with ExitStack() as stack:
+        writer = None
+        with suppress(NoSuchRun):
+            Store(run).close()
+            writer = stack.enter_context(Writer(run, start, model))
+        imported = _imported(History(writer.store)) if writer else {}
+        dimensions = len(model.embed(["a text"])[0]) if model else None
+        levels = {name: proposal.level for name, proposal in imported.items()}
+        for _ in Log(path, levels, dimensions).steps():
+            pass  # A bad line anywhere is found before anything is written or created.
+        writer = writer or stack.enter_context(Writer(run, start, model))
+        return _Ingestion(Log(path, levels, dimensions), writer, imported).run()
+
+
+def _imported(history: History) -> dict[str, ev.SkillProposed]:
+    """The skills that came by import, as a log's starting skills do."""
+    return {proposal.skill: proposal for act in history.acts() for proposal in act.proposals}
+
+
+class _Ingestion:
+    """Steps that the ledger has come first in the log, so a contradiction is met before any write."""
+
+    def __init__(self, log: Log, writer: Writer, imported: dict[str, ev.SkillProposed]) -> None:
+        self._log, self._writer, self._imported = log, writer, imported
+        self._before = History(writer.store)
+        self._probability = writer.library.rules.settings.injection_probability
+        self._result = Ingested()
+
+    def run(self) -> Ingested:
+        writer, result = self._writer, self._result
+        previous, missing = 0, False
+        for step in self._log.steps():
+            self._require_nothing_skipped(step, previous, missing)
+            previous, missing = step.step, False
+            if step.step == 0:
+                self._add_starting_skills(step)
+            elif step.step > self._before.last_step:
+                self._add(step)
+            else:
+                missing = self._reconcile(step)
+        writer.take_inbox()
+        result.steps = writer.library.step - self._before.last_step
+        result.last_step, result.library_size = writer.library.step, len(writer.library.members)
+        result.head = writer.store.head.hash
+        return result
+
+    def _add(self, step: LogStep) -> None:
+        self._writer.close_empty_steps(step.step - 1)
+        commit = self._writer.draft()
+        for episode in step.episodes.values():
+            commit.events += [*self._assignments(episode), _finished(episode)]
+        closed = self._writer.close_step(commit, [_candidate(skill) for skill in step.skills.values()])
+        self._result.episodes += closed.episodes
+        self._result.skills += len(step.skills)
+        self._result.uncounted_assignments += closed.uncounted
+
+    def _add_starting_skills(self, step: LogStep) -> None:
+        new = []
+        for line, skill in step.skills.items():
+            if skill.id in self._imported:
+                self._require_same_skill(line, skill, self._imported[skill.id])
+            elif self._before.last_step > 0:
+                raise self._contradiction(line, f"it is past step 0, and did not start with {skill.id!r}")
+            else:
+                new.append(_candidate(skill))
+        if new:
+            self._writer.import_skills(new, AUTHOR, "the starting skills")
+            self._result.skills += len(new)
+
+    def _reconcile(self, step: LogStep) -> bool:
+        """Hold a step against its record, and redo it if it has grown. True if the log lacks part of it."""
+        recorded = Facts().add(self._before.facts_of(step.step))
+        assignments: dict[str, set[ev.SkillAssigned]] = {
+            episode.episode: set() for episode in recorded.episodes
+        }
+        for assignment in recorded.assignments:
+            assignments[assignment.episode].add(assignment)
+        for (line, episode), finished in zip(step.episodes.items(), recorded.episodes, strict=False):
+            if _finished(episode) != finished:
+                raise self._contradiction(
+                    line, f"its episode here is {finished.model_dump_json(exclude_none=True)}"
+                )
+            if set(self._assignments(episode)) != assignments[finished.episode]:
+                raise self._contradiction(
+                    line, "its episode here has other skills, injections or probability"
+                )
+        for (line, skill), proposal in zip(step.skills.items(), recorded.proposals, strict=False):
+            self._require_same_skill(line, skill, proposal)
+
+        missing = len(step.episodes) < len(recorded.episodes) or len(step.skills) < len(recorded.proposals)
+        added = [
+            *list(step.episodes)[len(recorded.episodes) :],
+            *list(step.skills)[len(recorded.proposals) :],
+        ]
+        if added and (missing or step.step < self._before.last_step):
+            raise self._contradiction(min(added), f"it closed step {step.step} without this record")
+        if added:
+            self._writer.set_aside_after(step.step - 1, "the log's last step has grown")
+            self._add(step)
+            self._result.reopened_step = step.step
+            self._result.episodes -= len(recorded.episodes)
+            self._result.skills -= len(recorded.proposals)
+        return missing
+
+    def _require_nothing_skipped(self, step: LogStep, previous: int, missing: bool) -> None:
+        """A log may stop short of the ledger, but it may not leave records out and go on."""
+        if missing:
+            raise self._contradiction(
+                step.first_line, f"it has more records of step {previous} before this line"
+            )
+        for skipped in range(previous + 1, min(step.step, self._before.last_step + 1)):
+            if Facts().add(self._before.facts_of(skipped)) != Facts():
+                raise self._contradiction(
+                    step.first_line, f"it has records of step {skipped}, which the log skips"
+                )
+
+    def _require_same_skill(self, line: int, skill: SkillLine, proposal: ev.SkillProposed) -> None:
+        family = skill.family if skill.level == "task" else None
+        if (skill.id, skill.level, family) != (proposal.skill, proposal.level, proposal.family):
+            found = f"{proposal.skill!r}, at {proposal.level} level, of family {proposal.family!r}"
+            raise self._contradiction(line, f"its skill here is {found}")
+        stored = contents(self._writer.store, [proposal.text, proposal.vector])
+        if proposal.text not in stored:
+            return
+        if SkillText.model_validate_json(stored[proposal.text]) != skill.text:
+            raise self._contradiction(line, f"its text of {skill.id!r} is different")
+        if skill.embedding or not proposal.embedder:
+            given = unit(skill.embedding) if skill.embedding else np.empty(0)
+            kept = np.frombuffer(stored.get(proposal.vector or "", b""), STORED_FLOAT)
+            if given.shape != kept.shape or not np.allclose(given, kept, atol=1e-6):
+                raise self._contradiction(line, f"its embedding of {skill.id!r} is different")
+
+    def _contradiction(self, line: int, cause: str) -> LedgerError:
+        where = self._writer.store.location
+        return self._log.error(line, f"this contradicts the ledger at {where}: {cause}. Nothing was added.")
+
+    def _assignments(self, episode: EpisodeLine) -> list[ev.SkillAssigned]:
+        assert episode.id is not None
+        probability = self._probability if episode.probability is None else episode.probability
+        return [
+            ev.SkillAssigned(
+                episode=episode.id,
+                skill=skill,
+                injected=injected,
+                probability=0.0 if self._log.levels[skill] == episode.reserved else probability,
+                draw="outside",
+            )
+            for skill, injected in episode.skills.items()
+        ]
+
+
+def _finished(line: EpisodeLine) -> ev.EpisodeFinished:
+    assert line.id is not None
+    return ev.EpisodeFinished(
+        episode=line.id, group=line.group, success=line.success, family=line.family, reserved=line.reserved
+    )
+
+
+def _candidate(line: SkillLine) -> Candidate:
+    return Candidate(
+        id=line.id,
+        level=line.level,
+        family=line.family,
+        text=line.text,
+        embedding=line.embedding,
+        origin=Origin(AUTHOR),
+    )

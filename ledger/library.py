@@ -1,0 +1,136 @@
+"""The library as a projection of events. `evolve` is the only thing that changes it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ledger import events as ev
+from ledger.rules import rule_set
+from ledger.rules.types import Rules, Standing
+from ledger.skills import Level
+
+
+@dataclass(slots=True)
+class Skill:
+    id: str
+    level: Level
+    family: str | None
+    text: ev.Digest
+    number: int
+    """Its place in the order of proposal."""
+    embedder: str | None = None
+    vector: ev.Digest | None = None
+    key_vector: ev.Digest | None = None
+    admitted: int = 0
+    exited: int | None = None
+    fate: ev.Fate | None = None
+    statistics: ev.Statistics = field(default_factory=ev.Statistics)
+
+    @classmethod
+    def proposed(cls, event: ev.SkillProposed, number: int = 0) -> "Skill":
+        return cls(
+            event.skill,
+            event.level,
+            event.family,
+            event.text,
+            number,
+            event.embedder,
+            event.vector,
+            event.key_vector,
+        )
+
+
+class Baseline(NamedTuple):
+    rate: float = 0.0
+    weight: float = 0.0
+
+
+@dataclass(slots=True)
+class Library:
+    """`members` are in the order of admission. `departed` skills keep the figures that they left with."""
+
+    run: ev.RunStarted | None = None
+    step: int = 0
+    episodes: int = 0
+    proposals: int = 0
+    candidates: dict[str, Skill] = field(default_factory=dict)
+    members: dict[str, Skill] = field(default_factory=dict)
+    departed: dict[str, Skill] = field(default_factory=dict)
+    rejected: dict[str, Level] = field(default_factory=dict)
+    banned: list[str] = field(default_factory=list)
+    quarantined: list[str] = field(default_factory=list)
+    baselines: dict[str, Baseline] = field(default_factory=dict)
+
+    @property
+    def rules(self) -> Rules:
+        assert self.run is not None
+        return rule_set(self.run.rules, self.run.settings)
+
+    def admitted(self, skill: str) -> Skill | None:
+        return self.members.get(skill) or self.departed.get(skill)
+
+    def level_of(self, skill: str) -> Level | None:
+        """None for an id that was never proposed."""
+        admitted = self.admitted(skill)
+        return admitted.level if admitted else self.rejected.get(skill)
+
+    def standing(self, skill: Skill, rules: Rules) -> Standing:
+        estimate = rules.scoring.estimate(skill.statistics, skill.level)
+        baseline = self.baselines.get(skill.family or "", Baseline()).rate
+        return Standing(
+            skill.id, skill.level, self.step - skill.admitted, skill.statistics, estimate, baseline
+        )
+
+    def status(self, skill: Skill, rules: Rules) -> str:
+        if skill.fate:
+            return skill.fate
+        if skill.id in self.quarantined:
+            return "quarantined"
+        return "incubating" if rules.incubating(self.standing(skill, rules)) else "active"
+
+
+INERT_KINDS = (ev.SkillAssigned.kind, ev.EpisodeFinished.kind)
+"""The bulk of a ledger. `evolve` ignores these, so a reader need not decode them."""
+
+
+def evolve(library: Library, event: ev.Event) -> Library:
+    """Apply one event. The library is changed in place, to spare a copy for each event."""
+    if event.kind in INERT_KINDS:
+        return library
+    match event:
+        case ev.StatisticsUpdated():
+            library.members[event.skill].statistics = event.statistics
+        case ev.BaselineUpdated():
+            library.baselines[event.family] = Baseline(event.rate, event.weight)
+        case ev.EvidenceDiscounted():
+            _discount(library, event.factor)
+        case ev.SkillProposed():
+            library.proposals += 1
+            library.candidates[event.skill] = Skill.proposed(event, library.proposals)
+        case ev.SkillAdmitted():
+            skill = library.members[event.skill] = library.candidates.pop(event.skill)
+            skill.admitted = event.step
+        case ev.SkillRejected():
+            library.rejected[event.skill] = library.candidates.pop(event.skill).level
+        case ev.SkillExited():
+            skill = library.departed[event.skill] = library.members.pop(event.skill)
+            skill.exited, skill.fate = event.step, event.fate
+            if event.fate == "removed":
+                library.banned.append(event.skill)
+        case ev.StepClosed():
+            library.step = event.step
+            library.episodes += event.episodes
+        case ev.RunStarted():
+            library.run = event
+        case ev.OperatorActed(act="quarantine" | "release", skill=str(name)):
+            library.quarantined = [other for other in library.quarantined if other != name]
+            if event.act == "quarantine":
+                library.quarantined.append(name)
+    return library
+
+
+def _discount(library: Library, factor: float) -> None:
+    discount = library.rules.scoring.discount
+    for skill in library.members.values():
+        skill.statistics = discount(skill.statistics, factor)
+    for family, (rate, weight) in library.baselines.items():
+        library.baselines[family] = Baseline(rate, factor * weight)

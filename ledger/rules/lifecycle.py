@@ -1,0 +1,64 @@
+"""The conditions under which a skill enters and leaves (Eq. 10 to 12, and soft capacity)."""
+
+from collections.abc import Iterator
+
+from ledger.events import Condition, Relation
+from ledger.rules.scoring import MIN_COMPARISONS, TOLERANCE
+from ledger.rules.types import Exit, Standing
+from ledger.settings import Settings
+
+
+def compare(quantity: str, value: float | None, relation: Relation, threshold: float) -> Condition:
+    """Values within the tolerance count as equal, so that rounding never decides a fate."""
+    if value is None:
+        holds = False
+    elif abs(value - threshold) <= TOLERANCE:
+        holds = "=" in relation
+    else:
+        holds = (value < threshold) == ("<" in relation)
+    return Condition(quantity, value, relation, threshold, holds)
+
+
+def within_cap(admitted: int, settings: Settings) -> Condition:
+    return compare("admitted_this_step", admitted, "<", settings.admissions_per_step)
+
+
+def novel(similarity: float, settings: Settings) -> Condition:
+    """Eq. 10."""
+    return compare("similarity", similarity, "<", settings.duplicate_similarity)
+
+
+def mature(standing: Standing, settings: Settings) -> Iterator[Condition]:
+    """A skill incubates, safe from every exit, while either of these fails."""
+    yield compare("evidence", standing.statistics.evidence, ">=", settings.min_evidence)
+    yield compare("recent_comparisons", standing.estimate.comparisons, ">=", MIN_COMPARISONS)
+
+
+def harmful(standing: Standing, pool_size: int, settings: Settings) -> Iterator[Condition]:
+    """Eq. 11."""
+    yield from mature(standing, settings)
+    utility, error = standing.estimate.utility, standing.estimate.utility_se
+    upper_bound = None if error is None else utility + settings.confidence * error
+    yield compare("utility_upper_bound", upper_bound, "<", 0)
+
+
+def mastered(standing: Standing, pool_size: int, settings: Settings) -> Iterator[Condition]:
+    """Eq. 12."""
+    yield from mature(standing, settings)
+    estimate = standing.estimate
+    yield compare("utility", estimate.utility, "<=", 0)
+    assert estimate.mastery is not None and estimate.mastery_se is not None
+    lower_bound = estimate.mastery - settings.confidence * estimate.mastery_se
+    yield compare("mastery_over_minimum", lower_bound, ">=", settings.min_mastery)
+    yield compare("mastery_over_baseline", lower_bound, ">=", standing.baseline)
+
+
+def surplus(standing: Standing, pool_size: int, settings: Settings) -> Iterator[Condition]:
+    yield compare("pool_size", pool_size, ">", settings.capacity)
+    yield from mature(standing, settings)
+    yield compare("utility", standing.estimate.utility, "<=", 0)
+
+
+REMOVAL = Exit("removed", "harm (Eq. 11)", harmful)
+RETIREMENT = Exit("retired", "mastery (Eq. 12)", mastered, levels=("task",))
+EVICTION = Exit("evicted", "soft capacity", surplus)

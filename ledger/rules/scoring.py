@@ -1,0 +1,88 @@
+"""Utility, mastery and family baselines (Eq. 5 to 9)."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from math import fsum, sqrt
+
+from ledger.events import Arms, Estimate, Statistics
+from ledger.rules.types import Scoring, Trial
+from ledger.skills import Level
+
+TOLERANCE = 1e-9
+MIN_COMPARISONS = 2
+
+
+def tally_by_group(trials: Iterable[Trial]) -> tuple[Arms, ...]:
+    outcomes: defaultdict[str, tuple[list[bool], list[bool]]] = defaultdict(lambda: ([], []))
+    for assignment, episode in trials:
+        outcomes[episode.group][assignment.injected].append(episode.success)
+    return tuple(
+        Arms(group, len(treated), sum(treated), len(withheld), sum(withheld))
+        for group, (withheld, treated) in sorted(outcomes.items())
+    )
+
+
+def comparisons(groups: Iterable[Arms]) -> list[Arms]:
+    """The groups in which neither arm is empty."""
+    return [arms for arms in groups if arms.treated and arms.withheld]
+
+
+def contrast(arms: Arms) -> tuple[float, float]:
+    """Eq. 5: the difference in success, and its weight."""
+    difference = arms.treated_wins / arms.treated - arms.withheld_wins / arms.withheld
+    return difference, arms.treated * arms.withheld / (arms.treated + arms.withheld)
+
+
+def discount_sums(statistics: Statistics, factor: float) -> Statistics:
+    sums = {name: factor * value for name, value in statistics.state.items()}
+    return Statistics(statistics.evidence, statistics.exposure, sums)
+
+
+def add_to_sums(statistics: Statistics, level: Level, groups: Sequence[Arms]) -> Statistics:
+    """Eq. 6 and 8, on sums that are already discounted. The names are the paper's."""
+    contrasts = [contrast(arms) for arms in comparisons(groups)]
+    gains = {
+        "W": fsum(w for _, w in contrasts),
+        "S": fsum(w * d for d, w in contrasts),
+        "Q": fsum(w * d * d for d, w in contrasts),
+        "G": len(contrasts),
+    }
+    if level == "task":
+        gains["n"] = sum(arms.withheld for arms in groups)
+        gains["c"] = sum(arms.withheld_wins for arms in groups)
+    return Statistics(
+        evidence=statistics.evidence + len(contrasts),
+        exposure=statistics.exposure + sum(arms.treated + arms.withheld for arms in groups),
+        state={name: statistics.state.get(name, 0.0) + gain for name, gain in gains.items()},
+    )
+
+
+def utility(W: float, S: float, Q: float, G: float) -> tuple[float, float | None]:
+    """Eq. 7: the estimate, and its standard error where that is defined."""
+    if W < TOLERANCE:
+        return 0.0, None
+    if G < MIN_COMPARISONS - TOLERANCE:
+        return S / W, None
+    return S / W, sqrt(max(Q - S * S / W, 0.0) / (W * (G - 1)))
+
+
+def mastery(withheld: float, wins: float) -> tuple[float, float]:
+    """Eq. 9: the mean and standard deviation of the Beta posterior."""
+    mean = (wins + 1) / (withheld + 2)
+    return mean, sqrt(mean * (1 - mean) / (withheld + 3))
+
+
+def estimate_from_sums(statistics: Statistics, level: Level) -> Estimate:
+    sums = statistics.state.get
+    G = sums("G", 0.0)
+    unaided = mastery(sums("n", 0.0), sums("c", 0.0)) if level == "task" else (None, None)
+    return Estimate(G, *utility(sums("W", 0.0), sums("S", 0.0), sums("Q", 0.0), G), *unaided)
+
+
+def family_baseline(rate: float, weight: float, outcomes: Sequence[bool]) -> tuple[float, float]:
+    """The new rate and weight. Kept as a rate, a baseline survives a weight that decays to nothing."""
+    total = weight + len(outcomes)
+    return (rate * weight + sum(outcomes)) / total, total
+
+
+WITHIN_GROUP_CONTRASTS = Scoring(tally_by_group, discount_sums, add_to_sums, estimate_from_sums)

@@ -1,0 +1,1 @@
+"""The append-only store, on SQLite or PostgreSQL."""

@@ -1,0 +1,154 @@
+"""One connection to a ledger's database: its transactions, its writer's lock and its errors in words."""
+
+import errno
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+
+from sqlalchemy import Connection, Engine, NullPool, create_engine, func, select
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+from ledger.errors import Damaged, Halted, LedgerError, NoSuchRun, WriterBusy
+from ledger.storage.location import Location
+
+_PATIENCE_MS = 120_000
+# Both ends probe an idle connection, so that a machine that vanishes frees its lock within a minute.
+_KEEPALIVES = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+
+
+class Database:
+    def __init__(self, location: Location, *, writable: bool, create: bool = False) -> None:
+        self.location = location
+        self._resources = ExitStack()
+        file = location.file
+        with self._explained():
+            if file and create:
+                file.parent.mkdir(parents=True, exist_ok=True)
+            elif file and not file.exists():
+                raise NoSuchRun(f"There is no ledger at {location}.")
+            engine = _sqlite(file, writable) if file else _postgresql(location)
+            self._connection = self._resources.enter_context(engine.connect())
+        if not file:
+            with self.reading() as connection:
+                for name, value in _KEEPALIVES.items():
+                    connection.execute(select(func.set_config(f"tcp_{name}", str(value), False)))
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Fetch and leave: on SQLite, the writer waits for as long as a statement runs."""
+        with self._explained(), self._connection.begin():
+            yield self._connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self.reading() as connection:
+            if self.location.file:
+                self._wait_for_readers()
+            yield connection
+
+    def lock(self) -> None:
+        """Become the run's one writer. The system frees the lock when this process ends, however it ends."""
+        if not (self._lock_file(file) if (file := self.location.file) else self._lock_on_server()):
+            raise WriterBusy(f"Another process is writing to {self.location}, and a run has one writer.")
+
+    def _lock_file(self, file: Path) -> bool:
+        from filelock import FileLock, Timeout
+
+        with self._explained():
+            try:
+                self._resources.enter_context(FileLock(f"{file}.lock", blocking=False, thread_local=False))
+            except Timeout:
+                return False
+        return True
+
+    def _lock_on_server(self) -> bool:
+        with self.reading() as connection:
+            key = advisory_key(f"run {self.location.name}")
+            return bool(connection.scalar(select(func.pg_try_advisory_lock(key))))
+
+    def _wait_for_readers(self) -> None:
+        """Take the whole lock first, for as long as that takes, so that no reader can fail a commit."""
+        # Short tries, since SQLite's own wait is deaf to Ctrl-C and shuts other readers out.
+        self._connection.exec_driver_sql("PRAGMA busy_timeout = 1000")
+        for attempt in count():
+            try:
+                self._connection.exec_driver_sql("BEGIN EXCLUSIVE")
+                break
+            except OperationalError as error:
+                if _sqlite_code(error) != sqlite3.SQLITE_BUSY:
+                    raise
+            if attempt == 5:
+                logging.getLogger("ledger").warning(
+                    "Waiting for a program that holds %s open.", self.location
+                )
+            time.sleep(0.2)
+        self._connection.exec_driver_sql(f"PRAGMA busy_timeout = {_PATIENCE_MS}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            raise self._explain(error) from None
+        except OSError as error:
+            kind = Halted if error.errno in (errno.ENOSPC, errno.EDQUOT) else LedgerError
+            raise kind(f"Cannot open {self.location}: {error.strerror}.") from None
+
+    def _explain(self, error: DBAPIError) -> LedgerError:
+        cause = str(error.orig).strip().partition("\n")[0]
+        code, where = _sqlite_code(error), self.location
+        intact = "What was committed is safe; give the same command again to go on."
+        if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            return Damaged(f"{where} is not a ledger, or its file is damaged: {cause}.")
+        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+            return LedgerError(
+                f"Cannot use {where}: {cause}. Copy its whole folder to a place that you can write to."
+            )
+        if (
+            code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+            or getattr(error.orig, "sqlstate", "") == "53100"
+        ):
+            return Halted(f"The disk under {where} is full or failing ({cause}). Free some space. {intact}")
+        if error.connection_invalidated:
+            # SQLAlchemy would connect again by itself, and write without the lock.
+            self.close()
+            return Halted(f"The connection to {where} was lost ({cause}). {intact}")
+        return Halted(f"The database at {where} answered: {cause}.")
+
+
+def advisory_key(name: str) -> int:
+    return int.from_bytes(sha256(f"skill-ledger {name}".encode()).digest()[:8], signed=True)
+
+
+def _sqlite_code(error: DBAPIError) -> int:
+    return int(getattr(error.orig, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _sqlite(file: Path, writable: bool) -> Engine:
+    def connect() -> sqlite3.Connection:
+        # Not opened read-only: the first to open a killed writer's file rolls its last commit back.
+        connection = sqlite3.connect(file, _PATIENCE_MS / 1000, isolation_level=None, check_same_thread=False)
+        # The default rollback journal is kept, since WAL mode is unsafe on network file systems.
+        connection.execute("PRAGMA synchronous = EXTRA" if writable else "PRAGMA query_only = ON")
+        return connection
+
+    return create_engine("sqlite://", creator=connect, poolclass=NullPool)
+
+
+def _postgresql(location: Location) -> Engine:
+    options = {"connect_timeout": 20, **_KEEPALIVES}
+    unset = {name: value for name, value in options.items() if name not in location.url.query}
+    try:
+        return create_engine(location.url, poolclass=NullPool, connect_args=unset)
+    except ImportError:
+        raise LedgerError(
+            "PostgreSQL needs its driver: install skill-ledger with the postgres extra."
+        ) from None

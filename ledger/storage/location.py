@@ -1,0 +1,72 @@
+"""What RUN names: a folder that holds an SQLite ledger, that file itself, or a database URL."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from ledger.errors import LedgerError
+
+FILE_NAME = "ledger.sqlite"
+DEFAULT_RUN = "main"
+_FILE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+
+Run = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Location:
+    url: URL = field(repr=False)
+    name: str
+    label: str
+    """For messages. It never holds a password."""
+
+    @property
+    def file(self) -> Path | None:
+        return Path(self.url.database or "") if self.url.drivername == "sqlite" else None
+
+    @property
+    def own_folder(self) -> Path | None:
+        """The run's folder, if it has one to itself."""
+        file = self.file
+        return file.parent if file and (file.name, self.name) == (FILE_NAME, DEFAULT_RUN) else None
+
+    def __str__(self) -> str:
+        return self.label
+
+
+def locate(run: Run) -> Location:
+    given = os.fspath(run)
+    if "://" in given:
+        return _from_url(given)
+    if not given:
+        raise LedgerError("RUN is empty. Give a folder, an SQLite file or a database URL.")
+    path = Path(given).expanduser()
+    is_file = os.path.isfile(path) or (path.suffix in _FILE_SUFFIXES and not os.path.isdir(path))  # noqa: PTH112, PTH113
+    return _from_file(path if is_file else path / FILE_NAME, DEFAULT_RUN, given)
+
+
+def _from_file(file: Path, name: str, label: str) -> Location:
+    # Resolved, so that every path to one ledger leads to one lock.
+    return Location(URL.create("sqlite", database=str(file.resolve())), name, label)
+
+
+def _from_url(given: str) -> Location:
+    expected = "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE?run=NAME, with @ in a password as %40."
+    try:
+        url = make_url(given)
+    except (ArgumentError, ValueError):
+        raise LedgerError(f"RUN is not a valid database URL. {expected}") from None
+    name = url.query.get("run")
+    if url.get_backend_name() == "sqlite" and url.database:
+        return _from_file(Path(url.database), str(name or DEFAULT_RUN), given)
+    # A stray @ leaves part of the password in the host or the database's name, which messages show.
+    if url.get_backend_name() not in ("postgresql", "postgres") or "@" in f"{url.host}{url.database}":
+        raise LedgerError(f"RUN is not a PostgreSQL or SQLite URL. {expected}")
+    label = URL.create("postgresql", url.username, None, url.host, url.port, url.database).render_as_string()
+    if not isinstance(name, str) or not name.isprintable() or not name:
+        raise LedgerError(f"{label} needs the name of one run: add ?run=NAME to the URL.")
+    url = url.difference_update_query(["run"]).set(drivername="postgresql+psycopg")
+    return Location(url, name, f"{label}?run={name}")

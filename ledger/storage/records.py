@@ -1,0 +1,116 @@
+"""Events, texts and commits as they are stored and hashed. docs/format.md specifies this."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from ledger.errors import Damaged, LedgerError
+from ledger.events import EVENT_TYPES, Digest, Event
+
+Row = tuple[int, int, str, int, str | None, str]
+"""position, step, kind, version, topic, data"""
+
+_ADAPTERS: dict[str, TypeAdapter[Any]] = {kind: TypeAdapter(type_) for kind, type_ in EVENT_TYPES.items()}
+_ENCODERS = {kind: adapter.serializer.to_json for kind, adapter in _ADAPTERS.items()}
+_DECODERS = {
+    (kind, EVENT_TYPES[kind].version): adapter.validator.validate_json for kind, adapter in _ADAPTERS.items()
+}
+
+
+class Entry(NamedTuple):
+    position: int
+    step: int
+    event: Event
+
+
+class Link(NamedTuple):
+    """A commit's place in the chain. `position` is that of its last event."""
+
+    position: int
+    step: int
+    time: str
+    snapshot: Digest | None
+    hash: Digest
+
+
+GENESIS = Link(0, 0, "", None, "")
+
+
+class Text(NamedTuple):
+    """Erased, it has neither salt nor content."""
+
+    digest: Digest
+    salt: bytes | None
+    content: bytes | None
+
+    @property
+    def intact(self) -> bool:
+        whole = isinstance(self.salt, bytes) and isinstance(self.content, bytes)
+        return whole and digest_of(self.salt + self.content) == self.digest  # type: ignore[operator]
+
+
+@dataclass
+class Commit:
+    """Events of one step that are written together, with the texts that they name."""
+
+    step: int
+    events: list[Event] = field(default_factory=list)
+    texts: dict[bytes, Text] = field(default_factory=dict)
+    snapshot: bytes | None = None
+    requests: list[int] = field(default_factory=list)
+    """The inbox entries that it answers."""
+
+    def seal(self, content: bytes | str) -> Digest:
+        """Keep `content` under a random salt, so that its digest tells nothing once it is erased."""
+        raw = content.encode(errors="replace") if isinstance(content, str) else content
+        if raw not in self.texts:
+            salt = secrets.token_bytes(16)
+            self.texts[raw] = Text(digest_of(salt + raw), salt, raw)
+        return self.texts[raw].digest
+
+
+def digest_of(content: bytes) -> Digest:
+    return sha256(content).hexdigest()
+
+
+def link_hash(previous: Digest, time: str, snapshot: Digest | None, rows: Iterable[Row]) -> Digest:
+    lines = [
+        f"{position}\t{step}\t{kind}\t{version}\t{topic or ''}\t{data}\n"
+        for position, step, kind, version, topic, data in rows
+    ]
+    return digest_of(f"{previous}\t{time}\t{snapshot or ''}\n{''.join(lines)}".encode())
+
+
+def encode(commit: Commit, after: int) -> list[Row]:
+    step = commit.step
+    return [
+        (
+            position,
+            step,
+            event.kind,
+            event.version,
+            event.topic(),
+            # Settings are written in full, so that a later change of a default cannot reach back.
+            _ENCODERS[event.kind](event, exclude_defaults=event.kind != "started").decode(),
+        )
+        for position, event in enumerate(commit.events, after + 1)
+    ]
+
+
+def decode(rows: Sequence[Row]) -> list[Entry]:
+    entries = []
+    for position, step, kind, version, _, data in rows:
+        try:
+            entries.append(Entry(position, step, _DECODERS[kind, version](data)))
+        except KeyError:
+            raise LedgerError(
+                f"Event {position} is of a kind or version ({kind!r}, {version!r}) from a newer release. "
+                "Upgrade skill-ledger to read it."
+            ) from None
+        except ValidationError:
+            raise Damaged(f"Event {position} (step {step}) is not a valid {kind!r} event.") from None
+    return entries

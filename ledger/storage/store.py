@@ -1,0 +1,171 @@
+"""One run in a database: append commits, and read them back."""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
+from types import TracebackType
+from typing import Any, Literal, Self, cast
+
+import sqlalchemy as sa
+
+from ledger.errors import LedgerError, NoSuchRun, suggestion
+from ledger.events import Digest
+from ledger.storage import schema
+from ledger.storage.database import Database
+from ledger.storage.location import Run, locate
+from ledger.storage.records import GENESIS, Commit, Link, Row, Text, digest_of, encode, link_hash
+
+_PAGE = 10_000
+_TEXT_PAGE = 500
+_EVENT, _COMMIT = schema.events.c, schema.commits.c
+
+
+class Store:
+    """A "reader" changes nothing, an "operator" can post to the inbox, and a "writer" holds the lock."""
+
+    def __init__(
+        self, run: Run, role: Literal["reader", "operator", "writer"] = "reader", *, create: bool = False
+    ) -> None:
+        self.location = locate(run)
+        self._database = Database(self.location, writable=role != "reader", create=create)
+        try:
+            schema.require_current(self._database, create=create)
+            if role == "writer":
+                self._database.lock()
+            self._run = self._find_run(create)
+            self.head = self._last_link()
+            """The newest commit when the store was opened or last appended to. Reads stop there."""
+            if self.head is GENESIS and not create:
+                raise NoSuchRun(f"Nothing has been written to {self.location} yet.")
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def append(self, commits: Sequence[Commit]) -> None:
+        """Write the commits in one transaction, which is durable when this returns."""
+        head = self.head
+        with self._database.writing() as connection:
+            for commit in commits:
+                head = self._insert(connection, commit, head)
+        self.head = head
+
+    def rows(
+        self, after: int, until: int, *, topic: str | None = None, without: Collection[str] = ()
+    ) -> Iterator[Sequence[Row]]:
+        """The events in a range of positions, in pages, each read in a short transaction of its own."""
+        query = sa.select(*list(_EVENT)[1:]).where(_EVENT.run == self._run, _EVENT.position <= until)
+        if topic is not None:
+            query = query.where(_EVENT.topic == topic)
+        if without:
+            query = query.where(_EVENT.kind.not_in(without))
+        return self._pages(query, _EVENT.position, after)
+
+    def links(self) -> Iterator[Link]:
+        query = self._links().where(_COMMIT.position <= self.head.position)
+        return (Link(*row) for page in self._pages(query, _COMMIT.position, 0) for row in page)
+
+    def link_at(self, position: int) -> Link:
+        """The last commit that ends at or before a position."""
+        query = self._links().where(_COMMIT.position <= position).order_by(_COMMIT.position.desc()).limit(1)
+        return next((Link(*row) for row in self._fetch(query)), GENESIS)
+
+    def has_uncommitted_events(self) -> bool:
+        """Whether events lie outside every commit, as only tampering leaves them."""
+        last = sa.select(sa.func.max(_COMMIT.position)).where(_COMMIT.run == self._run).scalar_subquery()
+        before, after = _EVENT.position < 1, _EVENT.position > last
+        query = sa.select(_EVENT.position).where(_EVENT.run == self._run).limit(1)
+        return bool(self._fetch(query.where(before)) or self._fetch(query.where(after)))
+
+    def snapshot_links(self, until: int) -> list[Link]:
+        """The commits that came with a snapshot, newest first."""
+        query = self._links().where(_COMMIT.snapshot.is_not(None), _COMMIT.position <= until)
+        return [Link(*row) for row in self._fetch(query.order_by(_COMMIT.position.desc()))]
+
+    def snapshot(self, link: Link) -> bytes | None:
+        """A commit's snapshot, unless it is gone or is not the one that the chain names."""
+        table = schema.snapshots.c
+        query = sa.select(table.content).where(table.run == self._run, table.position == link.position)
+        try:
+            found = self._fetch(query)
+        except LedgerError:
+            return None
+        return next(
+            (raw for (raw,) in found if isinstance(raw, bytes) and digest_of(raw) == link.snapshot), None
+        )
+
+    def texts(self, digests: Collection[Digest]) -> dict[Digest, Text]:
+        table, wanted = schema.texts.c, list(digests)
+        query = sa.select(table.digest, table.salt, table.content).where(table.run == self._run)
+        return {
+            row.digest: Text(*row)
+            for start in range(0, len(wanted), _TEXT_PAGE)
+            for row in self._fetch(query.where(table.digest.in_(wanted[start : start + _TEXT_PAGE])))
+        }
+
+    def post(self, request: str) -> None:
+        with self._database.writing() as connection:
+            connection.execute(schema.inbox.insert().values(run=self._run, request=request))
+
+    def requests(self) -> dict[int, str]:
+        """The inbox, oldest first."""
+        table = schema.inbox.c
+        query = sa.select(table.id, table.request).where(table.run == self._run).order_by(table.id)
+        return {row.id: row.request for row in self._fetch(query)}
+
+    def _insert(self, connection: sa.Connection, commit: Commit, previous: Link) -> Link:
+        rows = encode(commit, previous.position)
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        snapshot = digest_of(commit.snapshot) if commit.snapshot else None
+        link = Link(rows[-1][0], commit.step, time, snapshot, link_hash(previous.hash, time, snapshot, rows))
+        # Plain tuples to the driver: binding a dict for each row would cost more than writing it.
+        marks = ", ".join(["?" if self.location.file else "%s"] * len(rows[0]))
+        connection.exec_driver_sql(f"INSERT INTO events VALUES ({self._run}, {marks})", rows)
+        connection.execute(schema.commits.insert(), {"run": self._run, **link._asdict()})
+        if commit.texts:
+            texts = [{"run": self._run, **text._asdict()} for text in commit.texts.values()]
+            connection.execute(schema.texts.insert(), texts)
+        if commit.snapshot:
+            snapshot_row = {"run": self._run, "position": link.position, "content": commit.snapshot}
+            connection.execute(schema.snapshots.insert(), snapshot_row)
+        if commit.requests:
+            connection.execute(schema.inbox.delete().where(schema.inbox.c.id.in_(commit.requests)))
+        return link
+
+    def _find_run(self, create: bool) -> int:
+        name = self.location.name
+        known = {row.name: cast(int, row.id) for row in self._fetch(sa.select(schema.runs))}
+        if name in known:
+            return known[name]
+        if not create:
+            raise NoSuchRun(f"There is no run at {self.location}.{suggestion(name, known)}")
+        with self._database.writing() as connection:
+            return int(
+                connection.scalars(schema.runs.insert().values(name=name).returning(schema.runs.c.id)).one()
+            )
+
+    def _last_link(self) -> Link:
+        return self.link_at(2**63 - 1)
+
+    def _links(self) -> sa.Select[Any]:
+        return sa.select(*list(_COMMIT)[1:]).where(_COMMIT.run == self._run)
+
+    def _pages(
+        self, query: sa.Select[Any], position: sa.ColumnElement[int], after: int
+    ) -> Iterator[Sequence[Any]]:
+        while page := self._fetch(query.where(position > after).order_by(position).limit(_PAGE)):
+            yield page
+            if len(page) < _PAGE:
+                return
+            after = page[-1][0]
+
+    def _fetch(self, query: sa.Select[Any]) -> Sequence[Any]:
+        with self._database.reading() as connection:
+            return connection.execute(query).all()

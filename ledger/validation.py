@@ -1,0 +1,74 @@
+"""Turning what people type into validated models, with errors that name the key and the cause."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from ledger.errors import LedgerError, suggestion
+
+_M = TypeVar("_M", bound=BaseModel)
+_MAX_PROBLEMS = 3
+
+
+def validated(model: type[_M], data: object, where: str) -> _M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = [_describe(model, problem) for problem in error.errors()]
+        # A mistyped key also shows as a missing one; the typo is the cause.
+        problems.sort(key=lambda problem: not problem.startswith("unknown key"))
+        raise LedgerError(f"{where}: {' '.join(problems[:_MAX_PROBLEMS])}") from None
+
+
+def overridden(data: Mapping[str, Any], assignments: Iterable[str]) -> dict[str, Any]:
+    """`data` with each KEY=VALUE applied. Dots in a key reach into tables."""
+    result = dict(data)
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise LedgerError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        *sections, name = key.strip().split(".")
+        table = result
+        for section in sections:
+            if not isinstance(inner := table.get(section, {}), dict):
+                raise LedgerError(f"--set {key}: {section} is a value, not a table.")
+            table[section] = table = dict(inner)
+        table[name] = _value(value.strip())
+    return result
+
+
+def _value(text: str) -> object:
+    """A TOML value; a bare word is a string."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    keys = []
+    for name, field in model.model_fields.items():
+        keys.append(name)
+        for kind in get_args(field.annotation) or [field.annotation]:
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                keys += (f"{name}.{key}" for key in _keys(kind))
+    return keys
+
+
+def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
+    key = ".".join(map(str, problem["loc"]))[:100]
+    if problem["type"] == "extra_forbidden":
+        known = _keys(model)
+        misplaced = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
+        return f"unknown key {key!r}.{f' Did you mean {misplaced[0]!r}?' if misplaced else suggestion(key, known)}"
+    if problem["type"] == "missing":
+        return f"{key} is missing."
+    if problem["type"] == "string_pattern_mismatch":
+        return f"{key} holds a control character."
+    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    # Strings are not repeated: one may be a secret in the wrong place.
+    given = f" (it is {problem['input']!r:.40})" if isinstance(problem["input"], int | float) else ""
+    return f"{key}{': ' if key else ''}{cause[:1].lower()}{cause[1:]}{given}."

@@ -1,0 +1,213 @@
+"""The one writer of a run: decide, append, evolve."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from types import TracebackType
+from typing import Literal, Self
+
+from pydantic import BaseModel, JsonValue
+
+from ledger import events as ev
+from ledger import snapshots
+from ledger.candidates import Candidate, propose
+from ledger.catalogue import Catalogue, Likeness
+from ledger.decide import Facts, Nearest, decide, decide_import
+from ledger.embedding import CachedEmbedder
+from ledger.errors import LedgerError
+from ledger.history import History
+from ledger.library import Library, evolve
+from ledger.rules import rule_set
+from ledger.rules.types import Rules
+from ledger.storage.location import Run
+from ledger.storage.records import Commit
+from ledger.storage.store import Store
+
+
+class Request(BaseModel):
+    """An operator's act, as it waits in the inbox."""
+
+    act: Literal["quarantine", "release"]
+    skill: str
+    author: ev.Name
+    reason: str
+
+
+def rule_changes(old: ev.RunStarted, new: ev.RunStarted) -> list[str]:
+    """The differences that a run with episodes does not allow."""
+
+    def bound(run: ev.RunStarted) -> dict[str, JsonValue]:
+        return run.model_dump(include={"rules", "seed", "embedder"}) | run.settings.model_dump() | run.config
+
+    was, now = bound(old), bound(new)
+    return [
+        f"{key} was {was.get(key)!r}, now {now.get(key)!r}"
+        for key in was | now
+        if was.get(key) != now.get(key)
+    ]
+
+
+class Writer:
+    """With `start`, it creates the run or checks that it may go on. Without, it takes the run as it is."""
+
+    def __init__(
+        self, run: Run, start: ev.RunStarted | None = None, embedder: CachedEmbedder | None = None
+    ) -> None:
+        if start:
+            rule_set(start.rules, start.settings)
+        self.store = Store(run, "writer", create=start is not None)
+        self.catalogue = Catalogue(self.store, embedder)
+        self._staged: list[Commit] = []
+        self._closed = False
+        try:
+            history = History(self.store)
+            self.library = history.library()
+            self.open_step = Facts().add(history.facts_of(self.library.step + 1))
+            self._work = self.store.head.position - next(
+                (link.position for link in self.store.snapshot_links(self.store.head.position)), 0
+            )
+            if start:
+                self._start(
+                    start.model_copy(
+                        update={"notes": {"skill-ledger": version("skill-ledger")} | start.notes}
+                    )
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self.store.close()
+
+    def draft(self) -> Commit:
+        """An empty commit for the open step."""
+        return Commit(self.library.step + 1)
+
+    def record(self, commit: Commit) -> None:
+        """Append facts of the open step."""
+        with self._transaction():
+            self._stage(commit)
+            self.open_step.add(commit.events)
+
+    def close_step(self, commit: Commit, candidates: Sequence[Candidate] = ()) -> ev.StepClosed:
+        """Append the step's last facts, which are in `commit`, and all that follows from the step."""
+        proposals = propose(candidates, self.library, self.catalogue, commit)
+        facts = Facts([*self.open_step.episodes], [*self.open_step.assignments], proposals).add(commit.events)
+        commit.events += self._decided(decide, facts)
+        with self._transaction():
+            self._stage_closing(commit)
+            self._stage_inbox()
+        closed = commit.events[-1]
+        assert isinstance(closed, ev.StepClosed)
+        return closed
+
+    def close_empty_steps(self, until: int) -> None:
+        with self._transaction():
+            while self.library.step < until:
+                events: list[ev.Event] = [*decide(self.library, self.open_step, self.library.rules)]
+                self._stage_closing(Commit(self.library.step + 1, events))
+
+    def import_skills(self, candidates: Sequence[Candidate], author: str, reason: str) -> None:
+        self._require_no_open_step("import skills")
+        commit = Commit(self.library.step)
+        commit.events.append(ev.OperatorActed(act="import", author=author, reason=commit.seal(reason)))
+        proposals = propose(candidates, self.library, self.catalogue, commit)
+        commit.events += self._decided(decide_import, Facts(proposals=proposals))
+        with self._transaction():
+            self._stage(commit)
+
+    def record_checkpoint(self, name: str) -> None:
+        self._require_no_open_step("record a checkpoint")
+        with self._transaction():
+            self._stage(Commit(self.library.step, [ev.CheckpointSaved(name=name, head=self.store.head.hash)]))
+
+    def take_inbox(self) -> None:
+        """Turn waiting acts into events, unless a step is under way."""
+        with self._transaction():
+            if not self.open_step.episodes:
+                self._stage_inbox()
+
+    def set_aside_after(self, step: int, reason: str) -> None:
+        """Go back to the library after `step`. Operators' acts since then are made again."""
+        last_step = self.library.step + bool(self.open_step.episodes)
+        if step == last_step and not self.open_step.episodes:
+            return
+        history, start = History(self.store), self.library.run
+        earlier = history.library(step)
+        acts = [act for act in history.acts() if act.step > step]
+        with self._transaction():
+            self.library, self.open_step, self._staged = earlier, Facts(), []
+            self._stage(
+                Commit(step, [ev.StepsSetAside(first_step=step + 1, last_step=last_step, reason=reason)])
+            )
+            if start and start != earlier.run:
+                self._stage(Commit(step, [start]))
+            for _, act, proposals in acts:
+                self._stage(Commit(step, [act, *self._decided(decide_import, Facts(proposals=proposals))]))
+
+    def _start(self, start: ev.RunStarted) -> None:
+        """Stage the start, to be written with the first commit."""
+        old, bound = self.library.run, self.library.episodes or self.open_step.episodes
+        if old and bound and (changes := rule_changes(old, start)):
+            raise LedgerError(
+                f"{self.store.location} cannot go on under other settings: {'; '.join(changes)}. "
+                "Give the earlier ones again, or start a new run."
+            )
+        if start != old:
+            self._stage(Commit(self.library.step, [start]))
+
+    def _decided(
+        self, rule: Callable[[Library, Facts, Rules, Nearest], list[ev.Derived]], facts: Facts
+    ) -> list[ev.Event]:
+        """The proposals, with the neighbours that were measured for them, and then the decisions."""
+        likeness = Likeness(self.catalogue.cards(self.library, facts.proposals) if facts.proposals else {})
+        derived = rule(self.library, facts, self.library.rules, likeness.nearest)
+        measured = [
+            each.model_copy(update={"nearest": likeness.measured[each.skill]}) for each in facts.proposals
+        ]
+        return [*measured, *derived]
+
+    def _stage(self, commit: Commit) -> None:
+        for event in commit.events:
+            evolve(self.library, event)
+        self._work += len(commit.events)
+        self._staged.append(commit)
+
+    def _stage_closing(self, commit: Commit) -> None:
+        self._stage(commit)
+        self.open_step = Facts()
+        self._work += len(self.library.members) // 10  # what discounting costs a reader, in events
+        if snapshots.is_due(self.library, self._work):
+            commit.snapshot, self._work = snapshots.dump(self.library), 0
+
+    def _stage_inbox(self) -> None:
+        for number, raw in self.store.requests().items():
+            request, commit = Request.model_validate_json(raw), Commit(self.library.step, requests=[number])
+            reason = commit.seal(request.reason)
+            commit.events.append(ev.OperatorActed(**request.model_dump(exclude={"reason"}), reason=reason))
+            self._stage(commit)
+
+    def _require_no_open_step(self, action: str) -> None:
+        if self.open_step.episodes:
+            raise LedgerError(f"Step {self.library.step + 1} has episodes. Close it before you {action}.")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Write all that is staged, or close: after a failure, the library here is ahead of the record."""
+        if self._closed:
+            raise LedgerError(f"The ledger at {self.store.location} is closed. Open it again.")
+        try:
+            yield
+            if self._staged:
+                self.store.append(self._staged)
+            self._staged = []
+        except BaseException:
+            self.close()
+            raise
