@@ -1,0 +1,1 @@
+"""Why: past states, explanations and verification, from the ledger alone."""

@@ -1,10 +1,10 @@
 """The plain types that environments, rollouts and reflection share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ledger import SkillText
+from ledger import Episode, SkillText
 
 
 @dataclass(frozen=True)
@@ -97,3 +97,28 @@ class Reflector(Protocol):
     def reflect(self, failures: Sequence[Failure]) -> Sequence[Reflection]:
         """One reflection for each failure, in order. A call that fails sets `problem`; it does not raise."""
         ...
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One call of the policy, as token ids. vLLM also gives the log-probabilities that it sampled with."""
+
+    prompt: list[int]
+    reply: list[int]
+    logprobs: list[float] | None = None
+
+
+Generate = Callable[[Sequence[list[int]]], list[Turn]]
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A played episode: the ledger's side of it, the environment's and the policy's."""
+
+    episode: Episode
+    trajectory: Trajectory
+    turns: Sequence[Turn]
+    reward: float
+
+
+Group = Sequence[Rollout]

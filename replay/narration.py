@@ -1,0 +1,162 @@
+"""The result of `why`, in words."""
+
+import textwrap
+from collections.abc import Iterator
+
+from ledger.console import printable
+from replay.state import Json
+from replay.text import ERASED, counted, plus_minus, table
+
+_QUANTITIES = {
+    "evidence": ("comparisons so far", ""),
+    "recent_comparisons": ("comparisons, discounted for age", ""),
+    "utility": ("utility", ""),
+    "utility_upper_bound": ("utility + {confidence:g} standard errors", ""),
+    "mastery_over_minimum": ("success without it - {confidence:g} standard errors", " (min_mastery)"),
+    "mastery_over_baseline": (
+        "success without it - {confidence:g} standard errors",
+        " (its family's baseline)",
+    ),
+    "pool_size": ("skills in its pool", " (capacity)"),
+    "admitted_this_step": ("skills admitted before it in that step", " (the cap)"),
+    "similarity": ("similarity to the nearest skill", ""),
+}
+_RELATIONS = {"<": "below", "<=": "at most", ">=": "at least", ">": "above"}
+_VERDICTS = {
+    "active": "Kept: after step {step} it meets no exit.",
+    "incubating": "Kept: after step {step} it is incubating, with too little evidence for any exit.",
+    "quarantined": "Kept, but after step {step} it is in quarantine and is not used.",
+    "removed": "Removed as harmful at step {exited}: episodes did worse with it. Its likes are barred too.",
+    "retired": "Retired at step {exited}: it showed no gain, and episodes mostly succeeded without it. "
+    "That is no proof that the policy learned it.",
+    "evicted": "Evicted at step {exited}: its pool was over capacity, and it showed no gain.",
+}
+
+
+def narrate(why: Json) -> str:
+    sections = [_heading(why), _origin(why), _figures(why), _exits(why), _comparisons(why), _acts(why)]
+    return "\n\n".join(text for section in sections if (text := "\n".join(section)))
+
+
+def _wrapped(text: str, indent: str = "  ") -> str:
+    return textwrap.fill(printable(text), 100, initial_indent=indent, subsequent_indent=indent)
+
+
+def _heading(why: Json) -> Iterator[str]:
+    family = f", family {why['family']}" if why["family"] else ""
+    yield _wrapped(f"{why['id']}: {why['title'] or ERASED} ({why['level']} level{family})", "")
+    if why["title"]:
+        yield _wrapped(f"Principle: {why['principle']}", "  | ")
+        yield _wrapped(f"When: {why['when_to_apply']}", "  | ")
+    yield ""
+    yield _wrapped(
+        _rejection(why) if why["status"] == "rejected" else _VERDICTS[why["status"]].format(**why), ""
+    )
+
+
+def _rejection(why: Json) -> str:
+    admission = why["admission"]
+    failed = next(condition for condition in admission["conditions"] if not condition["holds"])
+    if failed["quantity"] != "similarity":
+        return (
+            f"Rejected at step {admission['step']}: its pool had taken all the skills that one step allows."
+        )
+    nearest = admission["nearest"]
+    which = "which was removed as harmful" if nearest["banned"] else "which was already in its pool"
+    return f"Rejected at step {admission['step']} as a duplicate of {nearest['id']}, {which}."
+
+
+def _origin(why: Json) -> Iterator[str]:
+    origin, admission = why["origin"], why["admission"]
+    yield "Where it came from"
+    yield _wrapped(f"Proposed at step {origin['step']} by {origin['author']}.")
+    for episode in origin["episodes"]:
+        outcome = "solved" if episode["success"] else "failed"
+        turn = origin["error_turn"] if not episode["success"] else None
+        error = f" It placed the first error at turn {turn}." if turn else ""
+        yield _wrapped(
+            f'It read the {outcome} episode {episode["id"]} of "{episode["task"] or ERASED}"{error}'
+        )
+    yield _wrapped(
+        f"{'Rejected' if why['status'] == 'rejected' else 'Admitted'} by the rule {admission['rule']}:"
+    )
+    yield from _conditions(admission["conditions"], why)
+    if nearest := admission["nearest"]:
+        yield _wrapped(f"The nearest was {nearest['id']}: {nearest['title'] or ERASED}")
+    if admission["compared_by"] == "text":
+        yield _wrapped("It had no embedding, so only equal text could count as a duplicate.")
+    elif not nearest:
+        yield _wrapped("There was no skill to compare it with.")
+
+
+def _figures(why: Json) -> Iterator[str]:
+    if why["status"] == "rejected":
+        return
+    yield "What was measured"
+    episodes, groups = counted(why["exposure"], "episode"), counted(why["evidence"], "group")
+    yield _wrapped(f"Selected in {episodes}; {groups} compared episodes with and without it.")
+    if why["evidence"]:
+        yield _wrapped(
+            f"Utility, the change in success when injected: {plus_minus(why['utility'], why['utility_se'], '+.3f')}"
+        )
+    if why["mastery"] is not None and why["exposure"]:
+        yield _wrapped(f"Mastery, success without it: {plus_minus(why['mastery'], why['mastery_se'], '.3f')}")
+
+
+def _exits(why: Json) -> Iterator[str]:
+    if why["exit"]:
+        yield f"The rule that it met: {why['exit']['rule']}"
+        yield from _conditions(why["exit"]["conditions"], why)
+    if why["exits_not_met"]:
+        yield "Why it has not left (an exit needs all of its conditions)"
+    for exit_ in why["exits_not_met"]:
+        note = "" if exit_["applies"] else f" does not apply at {why['level']} level."
+        yield f"  Not {exit_['fate']}, by the rule {exit_['rule']}:{note}"
+        yield from _conditions(exit_["conditions"], why)
+
+
+def _conditions(conditions: list[Json], why: Json) -> Iterator[str]:
+    for condition in conditions:
+        name, source = _QUANTITIES.get(condition["quantity"], (condition["quantity"], ""))
+        value, threshold = _distinct(condition["value"], condition["threshold"])
+        needs = f"{_RELATIONS[condition['relation']]} {threshold}{source}"
+        met = "met    " if condition["holds"] else "NOT met"
+        yield f"    {met}  {printable(name.format(**why['settings']))}: {value}, needs {needs}"
+
+
+def _distinct(value: float | None, threshold: float) -> tuple[str, str]:
+    """Both numbers, with as many places as it takes to tell them apart."""
+    if value is None:
+        return "undefined", f"{round(threshold, 3):g}"
+    places = next((places for places in range(3, 10) if round(value, places) != round(threshold, places)), 3)
+    return f"{round(value, places) + 0:.12g}", f"{round(threshold, places) + 0:.12g}"
+
+
+def _comparisons(why: Json) -> Iterator[str]:
+    if not why["comparisons"]:
+        return
+    yield "The comparisons that weighed most"
+    rows = [
+        [
+            str(row["step"]),
+            row["group"],
+            f"{row['treated_wins']} of {row['treated']}",
+            f"{row['withheld_wins']} of {row['withheld']}",
+            f"{row['difference']:+.2f}",
+            f"{row['share']:.1%}",
+            f"{row['contribution']:+.3f}",
+        ]
+        for row in why["comparisons"]
+    ]
+    yield table(
+        ["step", "group", "won with", "won without", "difference", "weight", "adds to utility"], rows, "  "
+    )
+
+
+def _acts(why: Json) -> Iterator[str]:
+    if why["acts"]:
+        yield "Operators' acts"
+    for act in why["acts"]:
+        yield _wrapped(
+            f"After step {act['step']}, {act['act']} by {act['author']}: {act['reason'] or ERASED}"
+        )

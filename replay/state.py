@@ -1,0 +1,86 @@
+"""The library after a step."""
+
+from collections import Counter
+from typing import Any
+
+from ledger.history import History, skill_texts
+from ledger.library import Library, Skill
+from ledger.rules.types import Rules
+from ledger.skills import SkillText
+from replay.text import ERASED, plus_minus, table
+
+Json = dict[str, Any]
+
+
+def state(history: History, step: int | None = None) -> Json:
+    """Every skill admitted up to the step, in that order, those that have left included."""
+    library = history.library(step)
+    skills = sorted([*library.members.values(), *library.departed.values()], key=lambda skill: skill.number)
+    texts, rules = skill_texts(history.store, (skill.text for skill in skills)), library.rules
+    return {
+        "step": library.step,
+        "baselines": {family: baseline.rate for family, baseline in sorted(library.baselines.items())},
+        "skills": [skill_state(library, rules, skill, texts.get(skill.text)) for skill in skills],
+    }
+
+
+def skill_state(library: Library, rules: Rules, skill: Skill, text: SkillText | None) -> Json:
+    estimate = rules.scoring.estimate(skill.statistics, skill.level)
+    return {
+        "id": skill.id,
+        "level": skill.level,
+        "family": skill.family,
+        "status": library.status(skill, rules),
+        "admitted": skill.admitted,
+        "exited": skill.exited,
+        "evidence": skill.statistics.evidence,
+        "exposure": skill.statistics.exposure,
+        "utility": estimate.utility,
+        "utility_se": estimate.utility_se,
+        "mastery": estimate.mastery,
+        "mastery_se": estimate.mastery_se,
+        **text_fields(text),
+    }
+
+
+def text_fields(text: SkillText | None) -> Json:
+    return dict(text) if text else dict.fromkeys(SkillText.model_fields)
+
+
+_ORDER = ("active", "incubating", "quarantined", "retired", "removed", "evicted")
+
+
+def state_as_text(result: Json, limit: int | None = None) -> str:
+    """By status, the most decisive first. `limit` bounds the rows of each status."""
+    counts = Counter(skill["status"] for skill in result["skills"])
+    tally = ", ".join(f"{counts[status]} {status}" for status in _ORDER if counts[status])
+    if not tally:
+        return f"After step {result['step']}, no skill has been admitted."
+    rows, hidden = [], 0
+    for status in _ORDER:
+        skills = [skill for skill in result["skills"] if skill["status"] == status]
+        skills.sort(key=lambda skill: skill["utility"], reverse=status != "removed")
+        rows += map(_row, skills[:limit])
+        hidden += len(skills) - len(skills[:limit])
+    header = ["skill", "level", "status", "steps", "evidence", "utility", "mastery", "title"]
+    lines = [f"After step {result['step']}: {tally}.", "", table(header, rows), ""]
+    if hidden:
+        lines.append(f"{hidden} more skills are not shown; leave out --top to see them.")
+    lines += [
+        "Utility is the change in success when the skill is injected, and mastery is success without it,",
+        "each ± one standard error. Evidence counts the groups that had episodes both with and without it.",
+    ]
+    return "\n".join(lines)
+
+
+def _row(skill: Json) -> list[str]:
+    return [
+        skill["id"],
+        skill["level"],
+        skill["status"],
+        f"{skill['admitted']}-{skill['exited'] or ''}",
+        str(skill["evidence"]),
+        plus_minus(skill["utility"], skill["utility_se"], "+.3f"),
+        plus_minus(skill["mastery"], skill["mastery_se"], ".2f"),
+        (skill["title"] or ERASED)[:60],
+    ]
