@@ -37,7 +37,7 @@ class FailedReflection:
 
 
 class Candidate(BaseModel):
-    """`family` confines a task-level skill. An `embedding` stands in for the embedder in the duplicate test."""
+    """`family` confines a task-level skill. An `embedding` stands in for that of the whole text."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -142,7 +142,7 @@ class Log:
                 line, f"step {step} comes after step {previous}, but a log must be in step order."
             )
         if step - previous > MAX_STEP_JUMP:
-            cause = f"the step jumps from {previous} to {step}, by more than {MAX_STEP_JUMP:,}. Is it a timestamp?"
+            cause = f"the step jumps from {previous} to {step}, by over {MAX_STEP_JUMP:,}. Is it a timestamp?"
             raise self.error(line, cause)
 
     def _check_family(self, line: int, family: str | None) -> None:
@@ -190,7 +190,7 @@ class Log:
                         line, f"the skill {skill!r} is not declared at or before this step.{hint}"
                     )
                 if injected and self.levels[skill] == episode.reserved:
-                    cause = f"the episode is reserved free of {episode.reserved}-level skills, yet {skill!r} is injected."
+                    cause = f"it is reserved free of {episode.reserved}-level skills, yet injects {skill!r}."
                     raise self.error(line, cause)
         return step
 

@@ -37,7 +37,7 @@ class Index:
     """Never changes once built. A later index shares its graph, and searches newer keys exactly."""
 
     def __init__(self, keys: Mapping[str, Vectors], previous: "Index | None" = None) -> None:
-        self._graph = _graph_for(keys, previous._graph if previous else None)
+        self._graph: _Graph | None = _graph_for(keys, previous._graph if previous else None)
         in_graph = self._graph.names if self._graph else []
         self._gone = frozenset(label for label, name in enumerate(in_graph) if name not in keys)
         covered = set(in_graph)

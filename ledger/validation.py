@@ -63,7 +63,8 @@ def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
     if problem["type"] == "extra_forbidden":
         known = _keys(model)
         misplaced = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
-        return f"unknown key {key!r}.{f' Did you mean {misplaced[0]!r}?' if misplaced else suggestion(key, known)}"
+        hint = f" Did you mean {misplaced[0]!r}?" if misplaced else suggestion(key, known)
+        return f"unknown key {key!r}.{hint}"
     if problem["type"] == "missing":
         return f"{key} is missing."
     if problem["type"] == "string_pattern_mismatch":

@@ -96,9 +96,8 @@ def _figures(why: Json) -> Iterator[str]:
     episodes, groups = counted(why["exposure"], "episode"), counted(why["evidence"], "group")
     yield _wrapped(f"Selected in {episodes}; {groups} compared episodes with and without it.")
     if why["evidence"]:
-        yield _wrapped(
-            f"Utility, the change in success when injected: {plus_minus(why['utility'], why['utility_se'], '+.3f')}"
-        )
+        utility = plus_minus(why["utility"], why["utility_se"], "+.3f")
+        yield _wrapped(f"Utility, the change in success when injected: {utility}")
     if why["mastery"] is not None and why["exposure"]:
         yield _wrapped(f"Mastery, success without it: {plus_minus(why['mastery'], why['mastery_se'], '.3f')}")
 

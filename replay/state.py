@@ -56,15 +56,14 @@ def state_as_text(result: Json, limit: int | None = None) -> str:
     tally = ", ".join(f"{counts[status]} {status}" for status in _ORDER if counts[status])
     if not tally:
         return f"After step {result['step']}, no skill has been admitted."
-    rows, hidden = [], 0
+    rows: list[list[str]] = []
     for status in _ORDER:
         skills = [skill for skill in result["skills"] if skill["status"] == status]
         skills.sort(key=lambda skill: skill["utility"], reverse=status != "removed")
         rows += map(_row, skills[:limit])
-        hidden += len(skills) - len(skills[:limit])
     header = ["skill", "level", "status", "steps", "evidence", "utility", "mastery", "title"]
     lines = [f"After step {result['step']}: {tally}.", "", table(header, rows), ""]
-    if hidden:
+    if hidden := len(result["skills"]) - len(rows):
         lines.append(f"{hidden} more skills are not shown; leave out --top to see them.")
     lines += [
         "Utility is the change in success when the skill is injected, and mastery is success without it,",

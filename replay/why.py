@@ -48,7 +48,7 @@ def why(history: History, skill: str, step: int | None = None) -> Json:
 
 
 def examples(history: History, step: int | None = None) -> list[str]:
-    """One telling skill for each fate: the most surely useful, the best-evidenced exits, the last rejected."""
+    """A skill of each fate: the most surely useful, the best-evidenced exits, the last rejected."""
     library = history.library(step)
     rules = library.rules
 

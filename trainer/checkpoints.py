@@ -29,7 +29,7 @@ def write_whole(folder: Path, write: Callable[[Path], None]) -> None:
     # On a full disk, torch raises RuntimeError and safetensors an error of its own.
     except (OSError, RuntimeError, SafetensorError) as error:
         raise Halted(
-            f"Cannot write {folder}: {error}. If the disk is full, free some space and give the same command again."
+            f"Cannot write {folder}: {error}. If the disk is full, free space and give the command again."
         ) from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)

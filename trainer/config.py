@@ -120,7 +120,9 @@ class Config(_Table):
         data["environment"]["options"] = {
             key: value for key, value in options.items() if isinstance(value, int | float)
         }
-        values = {key: value for key, value in _flattened(data) if key not in _PRIVATE and value is not None}
+        values: dict[str, JsonValue] = {
+            key: value for key, value in _flattened(data) if key not in _PRIVATE and value is not None
+        }
         free = {key: value for key, value in values.items() if key.startswith(_FREE_ON_RESUME)}
         return {key: value for key, value in values.items() if key not in free}, free
 

@@ -19,7 +19,7 @@ from trl.trainer.grpo_trainer import GRPOTrainer
 from trl.trainer.utils import pad, use_adapter
 
 from ledger import Halted
-from trainer.config import Config
+from trainer.config import Config, LoraConfig
 from trainer.objective import WeightedTurn, batches, weighted_turns
 from trainer.types import Generate, Group, Turn
 
@@ -77,10 +77,18 @@ def trl_arguments(config: Config, folder: Path) -> GRPOConfig:
     return arguments
 
 
+def _lora(config: LoraConfig) -> peft.LoraConfig:
+    modules = config.modules or "all-linear"
+    return peft.LoraConfig(
+        task_type="CAUSAL_LM", r=config.rank, lora_alpha=config.alpha, target_modules=modules
+    )
+
+
 class EpisodeGRPOTrainer(GRPOTrainer):
     """`experience(step, generate)` plays a step's groups. `after_update(step)` follows its last pass."""
 
-    args: GRPOConfig
+    args: Any
+    model: Any
 
     def __init__(
         self,
@@ -93,19 +101,13 @@ class EpisodeGRPOTrainer(GRPOTrainer):
     ) -> None:
         # Tasks come from `experience`. A chat-shaped placeholder makes TRL stop at the end of a turn.
         placeholder = {"prompt": [[{"role": "user", "content": ""}]] * config.grpo.tasks_per_step}
-        lora = config.lora and peft.LoraConfig(
-            task_type="CAUSAL_LM",
-            r=config.lora.rank,
-            lora_alpha=config.lora.alpha,
-            target_modules=config.lora.modules or "all-linear",
-        )
         super().__init__(
             model,
             reward_funcs=_unused_reward,
             args=trl_arguments(config, folder),
             train_dataset=Dataset.from_dict(placeholder),
             processing_class=tokenizer,
-            peft_config=lora,
+            peft_config=_lora(config.lora) if config.lora else None,
             callbacks=[_AfterLastPass(config.grpo.passes, after_update)],
         )
         self.remove_callback(PrinterCallback)
@@ -115,11 +117,11 @@ class EpisodeGRPOTrainer(GRPOTrainer):
 
     def generate(self, prompts: Sequence[list[int]]) -> list[Turn]:
         size = len(prompts) if self.use_vllm else self._config.policy.generation_batch
-        turns = []
+        turns: list[Turn] = []
         for start in range(0, len(prompts), size):
             chunk = list(prompts[start : start + size])
             # The last argument must be 1: in server mode, TRL keeps only every nth prompt.
-            replies, logprobs, _ = self._generate_single_turn(chunk, None, {}, 1)
+            replies, logprobs, _ = self._generate_single_turn(chunk, None, {}, 1)  # type: ignore[no-untyped-call]
             turns += map(Turn, chunk, replies, logprobs or [None] * len(chunk))
         return turns
 

@@ -3,12 +3,12 @@
 import re
 import sys
 from pathlib import Path
-from pkgutil import resolve_name
 
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from ledger import LedgerError
 from trainer.checkpoints import write_whole
+from trainer.loading import resolve
 
 
 def starting_model(model: str, seed: int, folder: Path) -> str:
@@ -17,10 +17,7 @@ def starting_model(model: str, seed: int, folder: Path) -> str:
         return model
     built = folder / f"start-{model.replace(':', '.')}-{seed}"
     if not built.is_dir():
-        try:
-            build = resolve_name(model)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise LedgerError(f"Cannot import policy.model {model!r}: {error}.") from None
+        build = resolve("policy", model)
         print("Building the starting policy.", file=sys.stderr)
         write_whole(built, lambda partial: build(partial, seed))
     return str(built)

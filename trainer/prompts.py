@@ -38,7 +38,7 @@ def encode_message(tokenizer: PreTrainedTokenizerBase, text: str) -> list[int]:
         [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
     )
     assert isinstance(chat, str)
-    return tokenizer.encode(chat, add_special_tokens=False)
+    return list(tokenizer.encode(chat, add_special_tokens=False))
 
 
 def encode_turn(

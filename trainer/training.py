@@ -75,7 +75,7 @@ class Training:
         self._progress = tqdm(total=self._config.steps, initial=self._ledger.step, unit="step", disable=False)
         try:
             with self._progress:
-                self._trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+                self._trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
         except Preempted:
             # Only sampling and reflection can be cut short, so the weights are those of the last closed step.
             self._ledger.rewind(self._ledger.step, "stopped by SIGTERM")

@@ -33,7 +33,7 @@ class Watchdog:
             self._note(
                 "reflection",
                 not proposals.candidates,
-                f"every reflection failed. Mend [reflection] and give the command again. The last: {last_problem}",
+                f"every reflection failed. Mend [reflection], then go on. The last: {last_problem}",
             )
         flat = all(len({rollout.reward for rollout in group}) == 1 for group in groups)
         self._note(

@@ -7,7 +7,7 @@ from traceback import extract_tb
 from typing import Any, Literal
 
 from ledger import LedgerError
-from trainer.environments.loading import build, describe
+from trainer.loading import build, describe
 from trainer.types import Environment, Opening, Task, Transition
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """Reflection on failed episodes (Appendix E.1)."""
 
-from trainer.environments.loading import build
+from trainer.loading import build
 from trainer.reflection.config import ReflectionConfig
 from trainer.types import Reflector
 

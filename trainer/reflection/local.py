@@ -17,7 +17,7 @@ from transformers import (
 )
 
 from ledger import LedgerError
-from trainer.environments.loading import describe
+from trainer.loading import describe
 from trainer.prompts import encode_message
 from trainer.reflection.config import ReflectionConfig
 from trainer.reflection.prompt import reflection_prompt

@@ -13,16 +13,20 @@ def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, LedgerError) else f"{type(error).__name__}: {error}"
 
 
-def build(kind: str, path: str, options: Mapping[str, Any], methods: Sequence[str]) -> Any:
-    """Call the "module:callable" at `path` with `options`, and check that the result has `methods`."""
+def resolve(kind: str, path: str) -> Any:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)  # Last, so that a stray file cannot shadow an installed package.
     try:
-        factory = resolve_name(path)
+        return resolve_name(path)
     except Exception as error:
         raise LedgerError(
             f"Cannot import the {kind} {path!r}, which must read 'module:callable'. {describe(error)}"
         ) from error
+
+
+def build(kind: str, path: str, options: Mapping[str, Any], methods: Sequence[str]) -> Any:
+    """Call the "module:callable" at `path` with `options`, and check that the result has `methods`."""
+    factory = resolve(kind, path)
     try:
         built = factory(**options)
     except Exception as error:

@@ -1,0 +1,1 @@
+"""Run from a checkout: python -m benchmarks.NAME"""

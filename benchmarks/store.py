@@ -1,0 +1,176 @@
+"""The store beside pyeventsourcing on SQLite, on a simulated run of the paper's size and on ten times that."""
+
+import argparse
+import dataclasses
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from eventsourcing.application import Application
+from eventsourcing.domain import DomainEvent
+
+from benchmarks.synthetic import PAPER_STEPS, write_run
+from ledger.events import EVENT_TYPES
+from ledger.history import History
+from ledger.library import Library, evolve
+from ledger.storage.records import Commit, decode
+from ledger.storage.store import Store
+
+_PAGE = 10_000
+
+# The same events as pyeventsourcing's own. It finds a class by its name in this module.
+THEIR_TYPES: dict[str, Any] = {
+    kind: dataclasses.make_dataclass(
+        ours.__name__,
+        list(ours.model_fields),
+        bases=(DomainEvent,),
+        frozen=True,
+        namespace={"__module__": __name__},
+    )
+    for kind, ours in EVENT_TYPES.items()
+}
+globals().update({theirs.__name__: theirs for theirs in THEIR_TYPES.values()})
+
+
+class Theirs:
+    """One aggregate, in pyeventsourcing's default WAL mode with synchronous=FULL: durable on commit, as ours."""
+
+    def __init__(self, file: Path) -> None:
+        settings = {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(file)}
+        self.application: Any = Application(env=settings)
+        self.id, self.version = uuid4(), 0
+
+    def converted(self, commit: Commit) -> list[Any]:
+        now, first = datetime.now(UTC), self.version + 1
+        self.version += len(commit.events)
+        return [
+            THEIR_TYPES[event.kind](self.id, version, now, **event.model_dump(mode="json"))
+            for version, event in enumerate(commit.events, first)
+        ]
+
+    def replay(self) -> None:
+        """Only decodes: it is spared the projection that our side also runs."""
+        for after in range(0, self.version, _PAGE):
+            for _ in self.application.events.get(self.id, gt=after, limit=_PAGE):
+                pass
+
+
+def replay(store: Store) -> None:
+    """Every event decoded and evolved, with no snapshot and nothing skipped."""
+    library = Library()
+    for entry in History(store).entries():
+        evolve(library, entry.event)
+
+
+def commits_of(run: Path) -> Iterator[Commit]:
+    with Store(run) as store:
+        after = 0
+        for link in store.links():
+            yield Commit(
+                link.step,
+                [entry.event for page in store.rows(after, link.position) for entry in decode(page)],
+            )
+            after = link.position
+
+
+def seconds(action: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
+
+
+def side_by_side(source: Path, folder: Path) -> dict[str, float]:
+    """Each step goes to both stores in turn, so that both meet the same machine."""
+    our_file, their_file = folder / "ours.sqlite", folder / "theirs.sqlite"
+    theirs, our_append, their_append = Theirs(their_file), 0.0, 0.0
+    with Store(our_file, "writer", create=True) as ours:
+        for commit in commits_of(source):
+            our_append += seconds(ours.append, [commit])
+            their_append += seconds(theirs.application.events.put, theirs.converted(commit))
+        our_replay, their_replay = seconds(replay, ours), seconds(theirs.replay)
+    theirs.application.close()
+    our_bytes, their_bytes, events = our_file.stat().st_size, their_file.stat().st_size, theirs.version
+    our_file.unlink()
+    their_file.unlink()
+    return {
+        "events": events,
+        "append_per_second": events / our_append,
+        "replay_per_second": events / our_replay,
+        "bytes_per_event": our_bytes / events,
+        "append_ratio": their_append / our_append,
+        "replay_ratio": their_replay / our_replay,
+        "bytes_ratio": our_bytes / their_bytes,
+    }
+
+
+def command(name: str, *arguments: object) -> tuple[float, float]:
+    """Seconds and peak megabytes of one of our commands, as a whole process."""
+    # A child's rusage would start from this process's size, so the child reports its own peak.
+    program = (
+        f"import sys; from {name}.cli import main; status = main(); "
+        "sys.stderr.write(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]); sys.exit(status)"
+    )
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", program, *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        check=True,
+    )
+    return time.perf_counter() - start, int(done.stderr) / 1024
+
+
+def slowest_states(runs: dict[Path, int]) -> list[float]:
+    """For each run, `replay state --json` at its worst steps: the last, and those before its last snapshots."""
+    probes = []
+    for run, steps in runs.items():
+        with Store(run) as store:
+            worst = [steps, *(link.step - 1 for link in store.snapshot_links(store.head.position)[:2])]
+        probes += [(run, step) for step in worst]
+    rounds = [
+        [command("replay", "state", run, "--step", step, "--json")[0] for run, step in probes]
+        for _ in range(5)
+    ]
+    medians = dict(zip(probes, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    return [max(median for (of, _), median in medians.items() if of == run) for run in runs]
+
+
+def measure(folder: Path, steps: int) -> dict[str, float]:
+    print(f"Measuring a run of {steps} steps.", file=sys.stderr)
+    run, log, ingested = folder / f"run-{steps}", folder / "log.jsonl", folder / "ingested.sqlite"
+    write_run(run, log, steps)
+    figures = side_by_side(run, folder)
+    figures["ingest_seconds"], figures["ingest_megabytes"] = command("ledger", "ingest", ingested, log)
+    figures["verify_seconds"], figures["verify_megabytes"] = command("replay", "verify", run)
+    figures["ledger_megabytes"] = (run / "ledger.sqlite").stat().st_size / 2**20
+    ingested.unlink()
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=PAPER_STEPS, help="the smaller run's length")
+    steps = parser.parse_args().steps
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        small, large = measure(folder, steps), measure(folder, 10 * steps)
+        runs = {folder / f"run-{length}": length for length in (steps, 10 * steps)}
+        small["state_seconds"], large["state_seconds"] = slowest_states(runs)
+    figures = small | {f"{key}_at_10x": value for key, value in large.items()}
+    figures["state_10x_ratio"] = large["state_seconds"] / small["state_seconds"]
+    figures["memory_10x_ratio"] = max(
+        large[key] / small[key] for key in ("ingest_megabytes", "verify_megabytes")
+    )
+    print(json.dumps({key: round(value, 3) for key, value in figures.items()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""Whether the record holds: one pass over every commit, those that were set aside included."""
+
+import re
+from collections.abc import Sequence
+
+from ledger.errors import Damaged, LedgerError
+from ledger.storage.records import GENESIS, Entry, Link, Row, decode, link_hash
+from ledger.storage.store import Store
+from replay.checks import Check, Report
+from replay.rederive import Rederivation
+
+
+def verify(store: Store, head: str | None = None) -> Report:
+    if head is not None and not re.fullmatch(r"[0-9a-f]{16,64}", head := head.strip().lower()):
+        raise LedgerError("--head takes the hash that the run printed, or at least its first 16 characters.")
+    chain, texts = (
+        Check("chain", "commits", "hashed and linked"),
+        Check("texts", "texts", "match their digests"),
+    )
+    rederivation = Rederivation(store)
+    previous, vouched = GENESIS, None
+    try:
+        for link in store.links():
+            rows = [row for page in store.rows(previous.position, link.position) for row in page]
+            linked = _check_link(chain, previous, link, rows)
+            try:
+                entries = decode(rows)
+            except LedgerError as error:
+                if linked and not isinstance(error, Damaged):
+                    raise  # sound, but from a newer release
+                rederivation.abandon(str(error))
+                texts.skip("or more, in a commit that cannot be read")
+            else:
+                _check_texts(texts, store, entries)
+                rederivation.follow(link, rows, entries)
+            if head and link.hash.startswith(head):
+                vouched = link
+            previous = link
+        if store.has_uncommitted_events():
+            chain.fail(
+                f"There are events outside any commit; the last commit ends at event {previous.position}."
+            )
+    except Damaged as error:
+        chain.fail(f"After event {previous.position}: {error}")
+        rederivation.abandon(str(error))
+    checks = [chain, _check_head(head, vouched, previous), texts, *rederivation.checks]
+    return Report(checks, events=previous.position, head=previous.hash)
+
+
+def _check_link(chain: Check, previous: Link, link: Link, rows: Sequence[Row]) -> bool:
+    positions = range(previous.position + 1, link.position + 1)
+    if len(rows) != len(positions):
+        present = {row[0] for row in rows}
+        chain.fail(
+            f"Event {next(at for at in positions if at not in present)} (step {link.step}) is missing."
+        )
+    elif link_hash(previous.hash, link.time, link.snapshot, rows) != link.hash or rows[0][1] != link.step:
+        chain.fail(f"The commit of events {positions[0]} to {link.position} (step {link.step}) was changed.")
+    else:
+        chain.passed += 1
+        return True
+    return False
+
+
+def _check_head(head: str | None, vouched: Link | None, last: Link) -> Check:
+    check = Check("head", "events", "vouched for by the given head")
+    if head is None:
+        check.skip(
+            "with no --head HASH to show that the ledger was not cut off or wholly rewritten", last.position
+        )
+    elif vouched is None:
+        check.fail(
+            "No commit has that hash: the ledger was cut off or rewritten, or the hash is another run's."
+        )
+    else:
+        check.passed = vouched.position
+        check.skip("added after that head", last.position - vouched.position)
+    return check
+
+
+def _check_texts(check: Check, store: Store, entries: Sequence[Entry]) -> None:
+    named = {digest: entry for entry in reversed(entries) for digest in entry.event.digests() if digest}
+    found = store.texts(named)
+    for digest, entry in sorted(named.items(), key=lambda item: item[1].position):
+        text = found.get(digest)
+        if text and text.content is None:
+            check.skip("erased")
+        elif text and text.intact:
+            check.passed += 1
+        else:
+            check.fail(f"The text {digest[:12]} {'was changed' if text else 'is missing'}.", entry)
