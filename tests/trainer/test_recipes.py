@@ -1,9 +1,12 @@
 from itertools import permutations, product
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from ledger.embedding import SentenceEmbedder, unit
+from trainer.config import load_config
 from trainer.prompts import encode_message, turn_prompt
 from trainer.recipes.policy import warm_up
 from trainer.recipes.reflector import RecipeReflector
@@ -11,6 +14,8 @@ from trainer.recipes.wording import STAGES, THINGS, TOOLS, opening, step_skill, 
 from trainer.recipes.world import RecipeWorld
 from trainer.types import Failure, Task, Trajectory
 
+DEMO = load_config("demo")
+SITUATIONS = list(product(THINGS, range(len(STAGES))))
 RECIPE = FIRST, SECOND, THIRD = RecipeWorld().recipes["kite"]
 WRONG = [tool for tool in TOOLS if tool not in RECIPE]
 
@@ -98,13 +103,38 @@ def test_warm_up_repeats_for_a_seed(tmp_path):
     assert weights("a", 0) == weights("b", 0) != weights("c", 1)
 
 
-def test_a_briefly_warmed_model_loads_and_replies_with_one_tool(tmp_path):
-    warm_up(tmp_path, 0, updates=30)
+def test_a_briefly_warmed_model_obeys_a_step_skill_and_stops(tmp_path):
+    warm_up(tmp_path, 0, updates=120)
     model, tokenizer = AutoModelForCausalLM.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
-    for thing, stage in product(THINGS, range(3)):
+    for tool in TOOLS:
+        text = turn_prompt(Trajectory(opening("kite"), []), 0, [], [step_skill("kite", 0, tool)])
+        prompt = encode_message(tokenizer, text)
+        reply = model.generate(torch.tensor([prompt]), max_new_tokens=5)[0, len(prompt) :]
+        assert tokenizer.convert_ids_to_tokens(reply.tolist()) == [tool, tokenizer.eos_token]
+
+
+def test_the_tokenizer_knows_every_word_of_every_prompt(tmp_path):
+    warm_up(tmp_path, 0, updates=1)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    for thing, stage in SITUATIONS:
         skills = [task_skill(thing, RECIPE)], [step_skill(thing, stage, FIRST)]
         prompt = encode_message(tokenizer, turn_prompt(Trajectory(opening(thing, stage), []), 0, *skills))
         assert tokenizer.unk_token_id not in prompt
-    tool, stop = model.generate(torch.tensor([prompt]), max_new_tokens=5)[0, len(prompt) :]
-    assert tokenizer.decode(tool) in TOOLS
-    assert stop == tokenizer.eos_token_id
+
+
+@pytest.fixture(scope="module")
+def embed():
+    embedder = SentenceEmbedder(DEMO.embedder)
+    return lambda texts: unit(embedder.embed(texts))
+
+
+def test_the_demo_retrieves_step_skills_only_for_their_own_thing_and_stage(embed):
+    openings = [opening(thing, stage) for thing, stage in SITUATIONS]
+    queries = embed([f"{each.goal}\n{each.observation.text}" for each in openings])
+    keys = embed([step_skill(thing, stage, FIRST).when_to_apply for thing, stage in SITUATIONS])
+    assert np.array_equal(queries @ keys.T >= DEMO.ledger.min_similarity, np.eye(len(SITUATIONS)))
+
+
+def test_the_demo_tells_apart_every_order_of_tools(embed):
+    skills = embed([task_skill("kite", recipe).whole for recipe in permutations(TOOLS, 3)])
+    assert np.array_equal(skills @ skills.T >= DEMO.ledger.duplicate_similarity, np.eye(len(skills)))
