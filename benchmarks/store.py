@@ -1,4 +1,4 @@
-"""The store beside pyeventsourcing on SQLite, on a simulated run of the paper's size and on ten times that."""
+"""The store beside pyeventsourcing on SQLite, on simulated runs of the paper's size and ten times it."""
 
 import argparse
 import dataclasses
@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from eventsourcing.domain import DomainEvent
 from benchmarks.synthetic import PAPER_STEPS, write_run
 from ledger.events import EVENT_TYPES
 from ledger.history import History
-from ledger.library import Library, evolve
+from ledger.library import INERT_KINDS, Library, evolve
 from ledger.storage.records import Commit, decode
 from ledger.storage.store import Store
 
@@ -41,7 +41,7 @@ globals().update({theirs.__name__: theirs for theirs in THEIR_TYPES.values()})
 
 
 class Theirs:
-    """One aggregate, in pyeventsourcing's default WAL mode with synchronous=FULL: durable on commit, as ours."""
+    """One aggregate, in its default WAL mode with synchronous=FULL: durable on commit, as ours is."""
 
     def __init__(self, file: Path) -> None:
         settings = {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(file)}
@@ -63,10 +63,10 @@ class Theirs:
                 pass
 
 
-def replay(store: Store) -> None:
-    """Every event decoded and evolved, with no snapshot and nothing skipped."""
+def replay(store: Store, without: Collection[str] = ()) -> None:
+    """From the first event, with no snapshot. By default every event is decoded, needed or not."""
     library = Library()
-    for entry in History(store).entries():
+    for entry in History(store).entries(without=without):
         evolve(library, entry.event)
 
 
@@ -76,7 +76,7 @@ def commits_of(run: Path) -> Iterator[Commit]:
         for link in store.links():
             yield Commit(
                 link.step,
-                [entry.event for page in store.rows(after, link.position) for entry in decode(page)],
+                [entry.event for entry in decode(store.rows(after, link.position))],
             )
             after = link.position
 
@@ -96,6 +96,7 @@ def side_by_side(source: Path, folder: Path) -> dict[str, float]:
             our_append += seconds(ours.append, [commit])
             their_append += seconds(theirs.application.events.put, theirs.converted(commit))
         our_replay, their_replay = seconds(replay, ours), seconds(theirs.replay)
+        our_fold = seconds(replay, ours, INERT_KINDS)
     theirs.application.close()
     our_bytes, their_bytes, events = our_file.stat().st_size, their_file.stat().st_size, theirs.version
     our_file.unlink()
@@ -107,6 +108,7 @@ def side_by_side(source: Path, folder: Path) -> dict[str, float]:
         "bytes_per_event": our_bytes / events,
         "append_ratio": their_append / our_append,
         "replay_ratio": their_replay / our_replay,
+        "fold_ratio": their_replay / our_fold,
         "bytes_ratio": our_bytes / their_bytes,
     }
 
@@ -129,7 +131,7 @@ def command(name: str, *arguments: object) -> tuple[float, float]:
 
 
 def slowest_states(runs: dict[Path, int]) -> list[float]:
-    """For each run, `replay state --json` at its worst steps: the last, and those before its last snapshots."""
+    """Each run's `replay state --json` at its worst steps: the last, and those just before snapshots."""
     probes = []
     for run, steps in runs.items():
         with Store(run) as store:

@@ -17,6 +17,7 @@ from ledger.rules import DEFAULT_RULES
 from ledger.settings import DEFAULT_EMBEDDER, Settings
 from ledger.skills import Level, SkillText
 from ledger.storage.location import Location, Run
+from ledger.storage.records import Commit
 from ledger.view import LibraryView
 from ledger.writer import Writer
 
@@ -112,6 +113,12 @@ class Ledger:
             for place in range(size)
         ]
 
+    def start_evaluation(
+        self, task: str, mode: ev.Mode, *, family: str | None = None, task_id: str | None = None
+    ) -> Episode:
+        """An episode that is given every selected skill ("assisted") or none ("free"), and is no evidence."""
+        return Episode("evaluation", self.view.step, mode, task, family, None, task_id, evaluation=mode)
+
     def task_skills(self, episodes: Sequence[Episode]) -> list[list[SkillText]]:
         """The task-level skills that each episode is given, for all of its turns."""
         return self._advise("task", episodes, [episode.task for episode in episodes])
@@ -127,17 +134,40 @@ class Ledger:
         """Write finished episodes. They are durable when this returns, and count once the step closes."""
         commit, ids = self._writer.draft(), set()
         for episode in episodes:
-            self._require_open(episode)
-            if episode.outcome is None:
-                raise LedgerError(f"Episode {episode.id} has no outcome yet: call its finish() first.")
+            outcome = self._outcome(episode, evaluation=False)
             if episode.id in ids or episode.id in self._recorded:
                 raise LedgerError(f"Episode {episode.id} cannot be recorded twice.")
             ids.add(episode.id)
             commit.events += episode.assignments.values()
-            commit.events.append(episode.outcome.model_copy(update={"task": commit.seal(episode.task)}))
+            commit.events.append(outcome.model_copy(update={"task": commit.seal(episode.task)}))
         if episodes:
             self._writer.record(commit)
             self._recorded |= ids
+
+    def record_evaluation(self, episodes: Sequence[Episode], split: str) -> None:
+        """Write finished evaluation episodes, as results of the last closed step."""
+        evaluated = [
+            ev.EpisodeEvaluated(
+                step=self.step,
+                mode=episode.evaluation or "free",
+                split=split,
+                task_id=episode.task_id,
+                family=episode.family,
+                success=self._outcome(episode, evaluation=True).success,
+                skills=tuple(name for name, each in episode.assignments.items() if each.injected),
+            )
+            for episode in episodes
+        ]
+        if evaluated:
+            self._writer.record(Commit(self.step, [*evaluated]))
+        if not self._groups:
+            self._begin_step()  # so that an act posted meanwhile holds for the next step
+
+    def is_evaluated(self, split: str) -> bool:
+        """Whether the last closed step has results on this split."""
+        history = History(self._writer.store)
+        found = history.entries(history.end_of(self.step), topic=ev.EpisodeEvaluated.kind)
+        return any(isinstance(event, ev.EpisodeEvaluated) and event.split == split for _, _, event in found)
 
     def close_step(
         self, candidates: Sequence[Candidate] = (), failures: Sequence[FailedReflection] = ()
@@ -184,9 +214,18 @@ class Ledger:
                 f"Episode {episode.id} belongs to step {episode.step}, but {self.step + 1} is open."
             )
 
+    def _outcome(self, episode: Episode, *, evaluation: bool) -> ev.EpisodeFinished:
+        self._require_open(episode)
+        if bool(episode.evaluation) != evaluation:
+            raise LedgerError("Episodes of a group go to record(), and evaluations to record_evaluation().")
+        if episode.outcome is None:
+            raise LedgerError(f"Episode {episode.id} has no outcome yet: call its finish() first.")
+        return episode.outcome
+
     def _advise(self, level: Level, episodes: Sequence[Episode], queries: list[str]) -> list[list[SkillText]]:
         for episode in episodes:
             self._require_open(episode)
-        if not any(self.view.offers(level, episode.family) for episode in episodes):
+        aided = (episode for episode in episodes if episode.evaluation != "free")
+        if not any(self.view.offers(level, episode.family) for episode in aided):
             return [[] for _ in episodes]
         return self.view.advise(level, episodes, self.embedder.embed(queries))

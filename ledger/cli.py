@@ -58,7 +58,7 @@ def _act(options: argparse.Namespace, act: str) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("ledger", description="Write to a skill ledger.")
+    parser = console.Parser("ledger", description="Write to a skill ledger.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     command = console.add_command(commands, "ingest", ingest_command)

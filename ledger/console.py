@@ -3,18 +3,25 @@
 import argparse
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
-from ledger.errors import Halted, LedgerError
+from ledger.errors import Damaged, Halted, LedgerError
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 Action = Callable[[argparse.Namespace], int | None]
 RUN_HELP = "a run's folder, its SQLite file, or a database URL with ?run=NAME"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Repeats no password, should a URL be among the arguments that it complains of."""
+        super().error(printable(re.sub(r"(://[^:\s]*:|password=)\S+", r"\1***", message)))
 
 
 def printable(text: str) -> str:
@@ -43,6 +50,10 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int
         status: int | None = options.action(options)
         sys.stdout.flush()
         return status or 0
+    except Damaged as error:
+        return _fail(
+            parser, f"{error} `replay verify` names the first place that is wrong.", error.exit_status
+        )
     except LedgerError as error:
         return _fail(parser, str(error), error.exit_status)
     except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ledger.errors import LedgerError
-from ledger.events import EpisodeFinished, SkillAssigned
+from ledger.events import EpisodeFinished, Mode, SkillAssigned
 from ledger.skills import Level
 
 
@@ -16,6 +16,7 @@ class Episode:
     family: str | None
     reserved: Level | None
     task_id: str | None = None
+    evaluation: Mode | None = None
     turn: int = 0
     assignments: dict[str, SkillAssigned] = field(default_factory=dict)
     outcome: EpisodeFinished | None = None

@@ -25,7 +25,7 @@ class WriterBusy(LedgerError):
 
 
 class Damaged(LedgerError):
-    """The ledger's own content cannot be read."""
+    """The ledger's own content is not as it was written."""
 
 
 def suggestion(given: str, choices: Iterable[str]) -> str:

@@ -18,6 +18,7 @@ Name = Annotated[
 Fate = Literal["removed", "retired", "evicted"]
 Draw = Literal["hashed", "fixed", "bundled", "outside"]
 Relation = Literal["<", "<=", ">=", ">"]
+Mode = Literal["assisted", "free"]
 Act = Literal["import", "quarantine", "release"]
 
 
@@ -84,10 +85,11 @@ class _Event(BaseModel):
 
     kind: ClassVar[str]
     version: ClassVar[int] = 1
+    indexed: ClassVar[bool] = True
 
-    def topic(self) -> str | None:
-        """What the event is indexed under."""
-        return self.kind
+    def topic(self) -> str:
+        """What the event is indexed under, if anything."""
+        return self.kind if self.indexed else ""
 
     def digests(self) -> tuple[Digest | None, ...]:
         return ()
@@ -148,6 +150,7 @@ class SkillAssigned(_Event):
     """A skill was selected in an episode, first at `turn` (0 is the start), and injected or withheld."""
 
     kind = "assigned"
+    indexed = False
     episode: str
     skill: str
     injected: bool
@@ -157,14 +160,12 @@ class SkillAssigned(_Event):
     similarity: float | None = None
     score: float | None = None
 
-    def topic(self) -> None:
-        return None
-
 
 class EpisodeFinished(_Event):
     """`episode` and `group` are unique within their step."""
 
     kind = "finished"
+    indexed = False
     episode: Name
     group: Name
     success: bool
@@ -175,11 +176,21 @@ class EpisodeFinished(_Event):
     reward: float | None = None
     turns: int | None = None
 
-    def topic(self) -> None:
-        return None
-
     def digests(self) -> tuple[Digest | None, ...]:
         return (self.task,)
+
+
+class EpisodeEvaluated(_Event):
+    """The policy and library of `step`, with every selected skill injected ("assisted") or none ("free")."""
+
+    kind = "evaluated"
+    step: int
+    mode: Mode
+    split: str
+    task_id: str | None
+    family: str | None
+    success: bool
+    skills: tuple[str, ...]
 
 
 class CheckpointSaved(_Event):
@@ -216,10 +227,8 @@ class EvidenceDiscounted(_Event):
     """Ages every skill in the library, and every family baseline, by one step."""
 
     kind = "discounted"
+    indexed = False
     factor: float
-
-    def topic(self) -> None:
-        return None
 
 
 class StatisticsUpdated(_SkillEvent):
@@ -232,14 +241,12 @@ class BaselineUpdated(_Event):
     """`episodes` and `successes` are this step's. `weight` is the discounted count behind `rate`."""
 
     kind = "baseline"
+    indexed = False
     family: str
     episodes: int
     successes: int
     rate: float
     weight: float
-
-    def topic(self) -> None:
-        return None
 
 
 class _Decision(_SkillEvent):
@@ -288,6 +295,7 @@ Fact = (
     | ReflectionFailed
     | SkillAssigned
     | EpisodeFinished
+    | EpisodeEvaluated
     | CheckpointSaved
     | StepsSetAside
     | OperatorActed

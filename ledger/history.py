@@ -38,8 +38,7 @@ class History:
         self, after: int, until: int, *, topic: str | None = None, without: Collection[str] = ()
     ) -> Iterator[Entry]:
         """Events in a range of positions, whether or not they count."""
-        for page in self.store.rows(after, until, topic=topic, without=without):
-            yield from decode(page)
+        return decode(self.store.rows(after, until, topic=topic, without=without))
 
     def entries(
         self,
@@ -72,8 +71,8 @@ class History:
 
     @cached_property
     def _closings(self) -> list[tuple[int, int]]:
-        pages = self.store.rows(0, self.head.position, topic=ev.StepClosed.kind)
-        return [(step, at) for page in pages for at, step, *_ in page if self.counts(at, step)]
+        rows = self.store.rows(0, self.head.position, topic=ev.StepClosed.kind)
+        return [(step, at) for at, step, *_ in rows if self.counts(at, step)]
 
     @property
     def last_step(self) -> int:
@@ -105,6 +104,8 @@ class History:
                     evolve(library, entry.event)
                 except (KeyError, AssertionError):
                     raise Damaged(f"Event {entry.position} does not follow from those before it.") from None
+        if library.run is None and self.head.position:
+            raise Damaged(f"The first event of {self.store.location} is missing.")
         return library
 
     def _snapshot(self, step: int) -> tuple[Library, int]:

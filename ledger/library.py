@@ -88,7 +88,7 @@ class Library:
         return "incubating" if rules.incubating(self.standing(skill, rules)) else "active"
 
 
-INERT_KINDS = (ev.SkillAssigned.kind, ev.EpisodeFinished.kind)
+INERT_KINDS = (ev.SkillAssigned.kind, ev.EpisodeFinished.kind, ev.EpisodeEvaluated.kind)
 """The bulk of a ledger. `evolve` ignores these, so a reader need not decode them."""
 
 

@@ -11,7 +11,7 @@ from ledger.episodes import Episode
 from ledger.events import SkillAssigned
 from ledger.library import Library
 from ledger.retrieval import Index
-from ledger.rules.types import Match, Seat, Selected
+from ledger.rules.types import Assignment, Match, Seat, Selected
 from ledger.skills import LEVELS, Level, SkillText
 
 Shelf = tuple[Level, str | None]
@@ -77,7 +77,11 @@ class LibraryView:
     def _assign(self, episode: Episode, level: Level, selected: Selected) -> bool:
         if selected.skill not in episode.assignments:
             seat = Seat(self.seed, self.step, episode.id, episode.reserved)
-            injected, probability, draw = self.rules.assign(seat, selected.skill, level, self.rules.settings)
+            injected, probability, draw = (
+                Assignment(episode.evaluation == "assisted", float(episode.evaluation == "assisted"), "fixed")
+                if episode.evaluation
+                else self.rules.assign(seat, selected.skill, level, self.rules.settings)
+            )
             episode.assignments[selected.skill] = SkillAssigned(
                 episode=episode.id,
                 skill=selected.skill,

@@ -91,7 +91,7 @@ class Writer:
         return Commit(self.library.step + 1)
 
     def record(self, commit: Commit) -> None:
-        """Append facts of the open step."""
+        """Append facts that close no step."""
         with self._transaction():
             self._stage(commit)
             self.open_step.add(commit.events)

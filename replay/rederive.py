@@ -65,7 +65,7 @@ class Rederivation:
         else:
             step = self._library.step + isinstance(last, ev.EpisodeFinished | ev.StepClosed)
         for row, entry in zip(rows, entries, strict=True):
-            if entry.step != step or row[4] != entry.event.topic():
+            if entry.step != step or (row[4] or "") != entry.event.topic():
                 raise _Wrong("It is filed under the wrong step or topic.", entry)
 
     def _check_commit(self, entries: Sequence[Entry]) -> None:

@@ -21,10 +21,10 @@ def verify(store: Store, head: str | None = None) -> Report:
     previous, vouched = GENESIS, None
     try:
         for link in store.links():
-            rows = [row for page in store.rows(previous.position, link.position) for row in page]
+            rows = list(store.rows(previous.position, link.position))
             linked = _check_link(chain, previous, link, rows)
             try:
-                entries = decode(rows)
+                entries = list(decode(rows))
             except LedgerError as error:
                 if linked and not isinstance(error, Damaged):
                     raise  # sound, but from a newer release

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from ledger import events as ev
-from ledger.errors import LedgerError, suggestion
+from ledger.errors import Damaged, LedgerError, suggestion
 from ledger.history import History, contents, skill_texts
 from ledger.library import Library, Skill
 from ledger.rules.scoring import comparisons, contrast
@@ -17,10 +17,16 @@ WEIGHTIEST = 5
 def why(history: History, skill: str, step: int | None = None) -> Json:
     library = history.library(step)
     life = _life(history, library, skill)
-    _, proposed_at, proposal = life[0]
-    assert isinstance(proposal, ev.SkillProposed) and library.run is not None
+    match life:
+        case [
+            (_, _, ev.SkillProposed() as proposal),
+            (_, _, ev.SkillAdmitted() | ev.SkillRejected() as admission),
+            *_,
+        ]:
+            assert library.run is not None
+        case _:
+            raise Damaged(f"The record of {skill!r} lacks its proposal or its admission.")
     text = skill_texts(history.store, [proposal.text]).get(proposal.text)
-    admission = next(e.event for e in life if isinstance(e.event, ev.SkillAdmitted | ev.SkillRejected))
     result: Json = {
         "step": library.step,
         "rules": library.run.rules,
@@ -30,7 +36,7 @@ def why(history: History, skill: str, step: int | None = None) -> Json:
         "family": proposal.family,
         "status": "rejected",
         **text_fields(text),
-        "origin": _origin(history, proposed_at, proposal),
+        "origin": _origin(history, life[0].step, proposal),
         "admission": _admission(history, library, admission),
         "exit": next((_decision(e.event) for e in life if isinstance(e.event, ev.SkillExited)), None),
         "exits_not_met": [],

@@ -18,7 +18,7 @@ def _describe(trained: Trained) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("trainer", description="Train a policy and its skill library.")
+    parser = console.Parser("trainer", description="Train a policy and its skill library.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     command = console.add_command(commands, "run", run_command)
     command.add_argument("config", metavar="CONFIG", help="a TOML file, or a shipped preset such as demo")

@@ -86,9 +86,12 @@ def _check_installation(config: Config) -> dict[str, JsonValue]:
     needed = dict.fromkeys(["torch", "transformers", "trl", "peft", "sentence-transformers"], "train")
     if config.vllm:
         needed["vllm"] = "vllm"
-    try:
-        return {name: version(name) for name in needed}
-    except PackageNotFoundError as error:
-        raise LedgerError(
-            f"{error.name} is not installed. Install skill-ledger with its {needed[error.name]} extra."
-        ) from None
+    versions: dict[str, JsonValue] = {}
+    for name, extra in needed.items():
+        try:
+            versions[name] = version(name)
+        except PackageNotFoundError:
+            raise LedgerError(
+                f"{name} is not installed. Install skill-ledger with its {extra} extra."
+            ) from None
+    return versions

@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, Engine, NullPool, create_engine, func, select
+from sqlalchemy import Connection, Engine, NullPool, Select, create_engine, func, select
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from ledger.errors import Damaged, Halted, LedgerError, NoSuchRun, WriterBusy
@@ -46,6 +47,11 @@ class Database:
         """Fetch and leave: on SQLite, the writer waits for as long as a statement runs."""
         with self._explained(), self._connection.begin():
             yield self._connection
+
+    def fetch(self, query: Select[Any]) -> list[Any]:
+        """The driver's own tuples: wrapping them as SQLAlchemy rows would add a third to a replay."""
+        with self.reading() as connection, connection.execute(query) as result:
+            return list(result.cursor.fetchall())
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -83,7 +89,7 @@ class Database:
                 self._connection.exec_driver_sql("BEGIN EXCLUSIVE")
                 break
             except OperationalError as error:
-                if _sqlite_code(error) != sqlite3.SQLITE_BUSY:
+                if _sqlite_code(error.orig) != sqlite3.SQLITE_BUSY:
                     raise
             if attempt == 5:
                 logging.getLogger("ledger").warning(
@@ -97,13 +103,15 @@ class Database:
         try:
             yield
         except DBAPIError as error:
-            raise self._explain(error) from None
+            raise self._explain(error.orig, error.connection_invalidated) from None
+        except sqlite3.Error as error:
+            raise self._explain(error, disconnected=False) from None
         except OSError as error:
             kind = Halted if error.errno in (errno.ENOSPC, errno.EDQUOT) else LedgerError
             raise kind(f"Cannot open {self.location}: {error.strerror}.") from None
 
-    def _explain(self, error: DBAPIError) -> LedgerError:
-        cause = str(error.orig).strip().partition("\n")[0]
+    def _explain(self, error: BaseException | None, disconnected: bool) -> LedgerError:
+        cause = str(error).strip().partition("\n")[0]
         code, where = _sqlite_code(error), self.location
         intact = "What was committed is safe; give the same command again to go on."
         if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
@@ -112,12 +120,9 @@ class Database:
             return LedgerError(
                 f"Cannot use {where}: {cause}. Copy its whole folder to a place that you can write to."
             )
-        if (
-            code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-            or getattr(error.orig, "sqlstate", "") == "53100"
-        ):
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or getattr(error, "sqlstate", "") == "53100":
             return Halted(f"The disk under {where} is full or failing ({cause}). Free some space. {intact}")
-        if error.connection_invalidated:
+        if disconnected:
             # SQLAlchemy would connect again by itself, and write without the lock.
             self.close()
             return Halted(f"The connection to {where} was lost ({cause}). {intact}")
@@ -128,8 +133,8 @@ def advisory_key(name: str) -> int:
     return int.from_bytes(sha256(f"skill-ledger {name}".encode()).digest()[:8], signed=True)
 
 
-def _sqlite_code(error: DBAPIError) -> int:
-    return int(getattr(error.orig, "sqlite_errorcode", 0)) & 0xFF
+def _sqlite_code(error: BaseException | None) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
 def _sqlite(file: Path, writable: bool) -> Engine:

@@ -1,6 +1,7 @@
 """What RUN names: a folder that holds an SQLite ledger, that file itself, or a database URL."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from ledger.errors import LedgerError
 FILE_NAME = "ledger.sqlite"
 DEFAULT_RUN = "main"
 _FILE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+# A mistyped URL must not be taken for a path, or its password would be shown and become a folder's name.
+_URL_LIKE = re.compile(r"://|^postgres[\w+]*:|^[^/]*:[^/]*@|password=", re.IGNORECASE)
 
 Run = str | os.PathLike[str]
 
@@ -39,12 +42,12 @@ class Location:
 
 def locate(run: Run) -> Location:
     given = os.fspath(run)
-    if "://" in given:
+    if _URL_LIKE.search(given):
         return _from_url(given)
     if not given:
         raise LedgerError("RUN is empty. Give a folder, an SQLite file or a database URL.")
     path = Path(given).expanduser()
-    is_file = os.path.isfile(path) or (path.suffix in _FILE_SUFFIXES and not os.path.isdir(path))  # noqa: PTH112, PTH113
+    is_file = path.is_file() or (path.suffix in _FILE_SUFFIXES and not path.is_dir())
     return _from_file(path if is_file else path / FILE_NAME, DEFAULT_RUN, given)
 
 

@@ -1,7 +1,7 @@
 """Events, texts and commits as they are stored and hashed. docs/format.md specifies this."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -101,11 +101,12 @@ def encode(commit: Commit, after: int) -> list[Row]:
     ]
 
 
-def decode(rows: Sequence[Row]) -> list[Entry]:
-    entries = []
+def decode(rows: Iterable[Row]) -> Iterator[Entry]:
+    """One at a time, since events that pile up keep the garbage collector busy."""
+    new = tuple.__new__  # half the cost of calling Entry
     for position, step, kind, version, _, data in rows:
         try:
-            entries.append(Entry(position, step, _DECODERS[kind, version](data)))
+            event = _DECODERS[kind, version](data)
         except KeyError:
             raise LedgerError(
                 f"Event {position} is of a kind or version ({kind!r}, {version!r}) from a newer release. "
@@ -113,4 +114,4 @@ def decode(rows: Sequence[Row]) -> list[Entry]:
             ) from None
         except ValidationError:
             raise Damaged(f"Event {position} (step {step}) is not a valid {kind!r} event.") from None
-    return entries
+        yield new(Entry, (position, step, event))

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from types import TracebackType
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import sqlalchemy as sa
 
@@ -14,8 +15,9 @@ from ledger.storage.database import Database
 from ledger.storage.location import Run, locate
 from ledger.storage.records import GENESIS, Commit, Link, Row, Text, digest_of, encode, link_hash
 
-_PAGE = 10_000
+_PAGE = 5_000
 _TEXT_PAGE = 500
+_INSERT_PAGE = 200
 _EVENT, _COMMIT = schema.events.c, schema.commits.c
 
 
@@ -59,14 +61,14 @@ class Store:
 
     def rows(
         self, after: int, until: int, *, topic: str | None = None, without: Collection[str] = ()
-    ) -> Iterator[Sequence[Row]]:
-        """The events in a range of positions, in pages, each read in a short transaction of its own."""
+    ) -> Iterator[Row]:
+        """The events in a range of positions. Each page of them is read in a short transaction of its own."""
         query = sa.select(*list(_EVENT)[1:]).where(_EVENT.run == self._run, _EVENT.position <= until)
         if topic is not None:
             query = query.where(_EVENT.topic == topic)
         if without:
             query = query.where(_EVENT.kind.not_in(without))
-        return self._pages(query, _EVENT.position, after)
+        return chain.from_iterable(self._pages(query, _EVENT.position, after))
 
     def links(self) -> Iterator[Link]:
         query = self._links().where(_COMMIT.position <= self.head.position)
@@ -75,26 +77,26 @@ class Store:
     def link_at(self, position: int) -> Link:
         """The last commit that ends at or before a position."""
         query = self._links().where(_COMMIT.position <= position).order_by(_COMMIT.position.desc()).limit(1)
-        return next((Link(*row) for row in self._fetch(query)), GENESIS)
+        return next((Link(*row) for row in self._database.fetch(query)), GENESIS)
 
     def has_uncommitted_events(self) -> bool:
         """Whether events lie outside every commit, as only tampering leaves them."""
         last = sa.select(sa.func.max(_COMMIT.position)).where(_COMMIT.run == self._run).scalar_subquery()
         before, after = _EVENT.position < 1, _EVENT.position > last
         query = sa.select(_EVENT.position).where(_EVENT.run == self._run).limit(1)
-        return bool(self._fetch(query.where(before)) or self._fetch(query.where(after)))
+        return bool(self._database.fetch(query.where(before)) or self._database.fetch(query.where(after)))
 
     def snapshot_links(self, until: int) -> list[Link]:
         """The commits that came with a snapshot, newest first."""
         query = self._links().where(_COMMIT.snapshot.is_not(None), _COMMIT.position <= until)
-        return [Link(*row) for row in self._fetch(query.order_by(_COMMIT.position.desc()))]
+        return [Link(*row) for row in self._database.fetch(query.order_by(_COMMIT.position.desc()))]
 
     def snapshot(self, link: Link) -> bytes | None:
         """A commit's snapshot, unless it is gone or is not the one that the chain names."""
         table = schema.snapshots.c
         query = sa.select(table.content).where(table.run == self._run, table.position == link.position)
         try:
-            found = self._fetch(query)
+            found = self._database.fetch(query)
         except LedgerError:
             return None
         return next(
@@ -105,9 +107,9 @@ class Store:
         table, wanted = schema.texts.c, list(digests)
         query = sa.select(table.digest, table.salt, table.content).where(table.run == self._run)
         return {
-            row.digest: Text(*row)
+            row[0]: Text(*row)
             for start in range(0, len(wanted), _TEXT_PAGE)
-            for row in self._fetch(query.where(table.digest.in_(wanted[start : start + _TEXT_PAGE])))
+            for row in self._database.fetch(query.where(table.digest.in_(wanted[start : start + _TEXT_PAGE])))
         }
 
     def post(self, request: str) -> None:
@@ -118,16 +120,14 @@ class Store:
         """The inbox, oldest first."""
         table = schema.inbox.c
         query = sa.select(table.id, table.request).where(table.run == self._run).order_by(table.id)
-        return {row.id: row.request for row in self._fetch(query)}
+        return dict(self._database.fetch(query))
 
     def _insert(self, connection: sa.Connection, commit: Commit, previous: Link) -> Link:
         rows = encode(commit, previous.position)
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         snapshot = digest_of(commit.snapshot) if commit.snapshot else None
         link = Link(rows[-1][0], commit.step, time, snapshot, link_hash(previous.hash, time, snapshot, rows))
-        # Plain tuples to the driver: binding a dict for each row would cost more than writing it.
-        marks = ", ".join(["?" if self.location.file else "%s"] * len(rows[0]))
-        connection.exec_driver_sql(f"INSERT INTO events VALUES ({self._run}, {marks})", rows)
+        self._insert_events(connection, rows)
         connection.execute(schema.commits.insert(), {"run": self._run, **link._asdict()})
         if commit.texts:
             texts = [{"run": self._run, **text._asdict()} for text in commit.texts.values()]
@@ -139,9 +139,17 @@ class Store:
             connection.execute(schema.inbox.delete().where(schema.inbox.c.id.in_(commit.requests)))
         return link
 
+    def _insert_events(self, connection: sa.Connection, rows: list[Row]) -> None:
+        """For speed: many rows a statement, a flat tuple, and "" in place of None, which binds slowly."""
+        one = f"({self._run}, ?, ?, ?, ?, NULLIF(?, ''), ?)".replace("?", "?" if self.location.file else "%s")
+        for start in range(0, len(rows), _INSERT_PAGE):
+            page = rows[start : start + _INSERT_PAGE]
+            statement = f"INSERT INTO events VALUES {', '.join([one] * len(page))}"
+            connection.exec_driver_sql(statement, tuple(chain.from_iterable(page)))
+
     def _find_run(self, create: bool) -> int:
         name = self.location.name
-        known = {row.name: cast(int, row.id) for row in self._fetch(sa.select(schema.runs))}
+        known: dict[str, int] = dict(self._database.fetch(sa.select(schema.runs.c.name, schema.runs.c.id)))
         if name in known:
             return known[name]
         if not create:
@@ -160,12 +168,8 @@ class Store:
     def _pages(
         self, query: sa.Select[Any], position: sa.ColumnElement[int], after: int
     ) -> Iterator[Sequence[Any]]:
-        while page := self._fetch(query.where(position > after).order_by(position).limit(_PAGE)):
+        while page := self._database.fetch(query.where(position > after).order_by(position).limit(_PAGE)):
             yield page
             if len(page) < _PAGE:
                 return
             after = page[-1][0]
-
-    def _fetch(self, query: sa.Select[Any]) -> Sequence[Any]:
-        with self._database.reading() as connection:
-            return connection.execute(query).all()

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+VLLM := $(shell command -v nvidia-smi > /dev/null && echo ,vllm)
+
+.PHONY: demo test lint setup
+
+demo: .venv/train
+	$(BIN)/trainer run demo --out runs/demo
+	$(BIN)/replay state runs/demo --top 8
+	$(BIN)/replay why runs/demo
+
+test: .venv/all
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/all
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/all
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+
+# The demo needs less than the tests do, and so does not wait for ALFWorld to compile.
+.venv/train: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) torch
+	$(INSTALL) --editable '.[train]'
+	touch $@
+
+.venv/all: .venv/train
+	$(INSTALL) --editable '.[train,alfworld,postgres,dev$(VLLM)]'
+	touch $@

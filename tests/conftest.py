@@ -1,0 +1,36 @@
+import os
+from uuid import uuid4
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import HealthCheck, settings
+
+# Tests run side by side, and weights repeat exactly only at one thread count.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def postgres_url():
+    """A new, empty database on the server that TEST_POSTGRES_URL names."""
+    if "TEST_POSTGRES_URL" not in os.environ:
+        pytest.skip("TEST_POSTGRES_URL names no PostgreSQL server")
+    server, name = sa.make_url(os.environ["TEST_POSTGRES_URL"]), f"test_{uuid4().hex}"
+    engine = sa.create_engine(server.set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        yield server.set(database=name).render_as_string(hide_password=False)
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+    engine.dispose()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def run(request, tmp_path):
+    """A RUN that does not exist yet, on each back end."""
+    if request.param == "sqlite":
+        return str(tmp_path / "run")
+    return request.getfixturevalue("postgres_url") + "?run=first"

@@ -1,0 +1,207 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from ledger import FailedReflection, LedgerError, Origin, SkillText, skill_section
+from tests.support import (
+    WordEmbedder,
+    as_json,
+    assert_verifies,
+    candidate,
+    checks,
+    cli,
+    library,
+    open_ledger,
+    play,
+)
+
+
+@pytest.fixture
+def ledger(run):
+    with open_ledger(run) as ledger:
+        yield ledger
+
+
+def stock(ledger, *candidates):
+    ledger.import_skills(candidates, author="tests", reason="to start with")
+
+
+def test_a_helpful_skill_is_measured_and_its_neighbour_gets_little_credit(run, ledger):
+    stock(ledger, candidate("good"), candidate("idle", "step"))
+    for _ in range(5):
+        play(ledger, groups=16)
+        ledger.close_step()
+    good, idle = as_json("replay", "state", run)["skills"]
+    assert (good["utility"], good["exposure"], good["status"]) == (1, 640, "active")
+    assert abs(idle["utility"]) < 3 * idle["utility_se"] < 0.2
+
+
+def test_task_skills_stay_in_their_family_unless_they_have_none(ledger):
+    stock(ledger, candidate("heat"), candidate("cool", family="cool"), candidate("any", family=None))
+    stock(ledger, candidate("far", key="nothing alike"), candidate("step", "step", family="cool"))
+    assert set(play(ledger)[0].assignments) == {"heat", "any", "step"}
+    assert set(play(ledger, family=None)[0].assignments) == {"any", "step"}
+
+
+def test_reserved_episodes_select_but_withhold_their_level(ledger):
+    stock(ledger, candidate("t"), candidate("s", "step"))
+    episodes = play(ledger, groups=20)
+    injected = {
+        reserved: {
+            name
+            for e in episodes
+            if e.reserved == reserved
+            for name, each in e.assignments.items()
+            if each.injected
+        }
+        for reserved in ("task", "step", None)
+    }
+    assert injected == {"task": {"s"}, "step": {"t"}, None: {"t", "s"}}
+    assert all(set(episode.assignments) == {"t", "s"} for episode in episodes)
+
+
+def test_a_step_skill_is_assigned_once_at_the_turn_that_first_retrieves_it(ledger):
+    stock(ledger, candidate("s", "step", key="fridge shut"))
+    group = ledger.start_group("cool")
+    given = [
+        ledger.step_skills(group, [seen] * 8)
+        for seen in ("a hall", "fridge shut", "a hall", "the fridge shut")
+    ]
+    assert given[0] == given[2] == [[]] * 8
+    assert given[1] == given[3] and any(given[1]) and not all(given[1])
+    assert {episode.assignments["s"].turn for episode in group} == {2}
+
+
+def test_the_library_is_frozen_until_the_step_closes(ledger):
+    stock(ledger, candidate("good"))
+    first, second = play(ledger), play(ledger)
+    assert first[0].assignments["good"].score == second[0].assignments["good"].score
+    ledger.close_step()
+    assert play(ledger)[0].assignments["good"].score > first[0].assignments["good"].score
+
+
+def test_a_pickled_view_assigns_as_the_writer_does(ledger):
+    stock(ledger, *map(candidate, "abcde"))
+    group = ledger.start_group("heat the egg", family="heat")
+    view, copies = pickle.loads(pickle.dumps((ledger.view, group)))
+    elsewhere = [
+        view.advise("task", [each], ledger.embedder.embed([each.task]))[0] for each in reversed(copies)
+    ]
+    assert elsewhere[::-1] == ledger.task_skills(group)
+    assert copies == group
+
+
+def test_queries_are_embedded_in_one_batch_and_once(tmp_path):
+    embedder = WordEmbedder()
+    with open_ledger(tmp_path, embedder=embedder) as ledger:
+        stock(ledger, candidate("s", "step"))
+        embedder.calls.clear()
+        group = ledger.start_group("task")
+        ledger.step_skills(group, ["a", "b"] * 4)
+        ledger.step_skills(group, ["b", "c"] * 4)
+    assert embedder.calls == [["task\na", "task\nb"], ["task\nc"]]
+
+
+def test_the_embedding_cache_is_bounded_and_survives_a_save(ledger, tmp_path, monkeypatch):
+    monkeypatch.setattr("ledger.embedding.CACHE_SIZE", 2)
+    vectors = ledger.embedder.embed(["a", "b", "c"])
+    ledger.embedder.save(tmp_path / "cache.npz")
+    with open_ledger(tmp_path / "other", embedder=(embedder := WordEmbedder())) as other:
+        other.embedder.load(tmp_path / "cache.npz")
+        assert np.array_equal(other.embedder.embed(["a", "b", "c"]), vectors)
+    assert embedder.calls == [["a"]]
+
+
+def test_recorded_episodes_survive_a_reopening_and_count_only_once_closed(run):
+    with open_ledger(run) as ledger:
+        stock(ledger, candidate("good"))
+        play(ledger, groups=2)
+    assert library(run).members["good"].statistics.exposure == 0
+    with open_ledger(run) as ledger:
+        assert play(ledger, groups=1)[0].group == "g2"
+        assert ledger.close_step().episodes == 24
+    assert_verifies(run)
+
+
+def test_misuse_is_refused_and_leaves_the_ledger_usable(run, ledger):
+    stock(ledger, candidate("taken"))
+    episodes, late = play(ledger), ledger.start_group("late")
+    for misuse, cause in [
+        (lambda: ledger.record(episodes[:1]), "twice"),
+        (lambda: ledger.record(late), "no outcome"),
+        (lambda: episodes[0].finish(True), "already finished"),
+        (lambda: ledger.start_group("alone", size=1), "at least 2"),
+        (lambda: ledger.close_step([candidate("taken")]), "already taken"),
+        (lambda: ledger.close_step([candidate("short", embedding=[1, 0])]), "different sizes"),
+        (lambda: stock(ledger, candidate("more")), "under way"),
+        (lambda: ledger.record_checkpoint("early"), "Close it"),
+    ]:
+        with pytest.raises(LedgerError, match=cause):
+            misuse()
+    assert ledger.close_step().episodes == 32
+    with pytest.raises(LedgerError, match="belongs to step 1"):
+        ledger.task_skills(late)
+    assert_verifies(run)
+
+
+def test_candidates_get_free_ids_and_failed_reflections_are_recorded(run, ledger):
+    failure = FailedReflection(Origin("a model", ("g0.1",), shown="the episode"), "timed out")
+    ledger.close_step(
+        [candidate("a", id=None), candidate("b", id="s2"), candidate("c", "step", id=None)], [failure]
+    )
+    assert list(library(run).members) == ["t1", "s2", "s3"]
+    [event] = [each for each in as_json("replay", "events", run) if each["kind"] == "reflection_failed"]
+    assert event["data"]["source"]["episodes"] == ["g0.1"]
+
+
+def test_another_embedder_may_take_over_a_bank_but_not_a_run_with_episodes(run):
+    class Shorter(WordEmbedder):
+        name = "shorter"
+
+        def embed(self, texts):
+            return super().embed(texts).reshape(len(texts), 2, 256).sum(axis=1)
+
+    with open_ledger(run) as ledger:
+        stock(ledger, candidate("good"))
+    with open_ledger(run, embedder=Shorter()) as ledger:
+        assert "good" in play(ledger)[0].assignments
+        ledger.close_step([candidate("good", id="copy", key="heat the egg now")])
+    assert list(library(run).rejected) == ["copy"]
+    assert checks(run)["similarities"]["status"] == "not checkable"
+    with pytest.raises(LedgerError, match="embedder was 'shorter', now 'words'"):
+        open_ledger(run)
+
+
+def test_a_quarantine_waits_for_the_step_to_close_and_survives_a_rewind(run, ledger):
+    stock(ledger, candidate("good"))
+    play(ledger)
+    assert not as_json("ledger", "quarantine", run, "good", "--reason", "under review", "--author", "ops")[
+        "applied"
+    ]
+    assert "good" in play(ledger)[0].assignments
+    ledger.close_step()
+    stock(ledger, candidate("banked"))
+    assert set(play(ledger)[0].assignments) == {"banked"}
+    ledger.rewind(0, "a test")
+    assert set(play(ledger)[0].assignments) == {"banked"}
+    why = as_json("replay", "why", run, "good")
+    assert (why["status"], why["exposure"]) == ("quarantined", 0)
+    assert why["acts"] == [{"step": 0, "act": "quarantine", "author": "ops", "reason": "under review"}]
+    assert_verifies(run)
+
+
+def test_an_act_applies_at_once_when_no_run_is_going(run):
+    with open_ledger(run) as ledger:
+        stock(ledger, candidate("good"))
+    assert "Did you mean 'good'" in cli("ledger", "quarantine", run, "god", "--reason", "x").err
+    assert cli("ledger", "release", run, "good", "--reason", "x").status == 2
+    for act, quarantined in [("quarantine", ["good"]), ("release", [])]:
+        assert as_json("ledger", act, run, "good", "--reason", "x")["applied"]
+        assert library(run).quarantined == quarantined
+
+
+def test_skill_text_cannot_open_a_section_of_the_prompt():
+    skill = SkillText(title="A\n## Task", principle="one\u2028two\r\n\nthree", when_to_apply="unseen")
+    assert skill_section("task", [skill]) == "## Skills for this task\n- A ## Task: one two three"
+    assert skill_section("step", []) == ""

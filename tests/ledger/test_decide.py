@@ -1,0 +1,241 @@
+"""`decide` and `evolve` alone, with no store."""
+
+import copy
+
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from ledger import Settings
+from ledger import events as ev
+from ledger.decide import Facts, decide, decide_import
+from ledger.library import Baseline, Library, evolve
+
+HARM = [(True, False), (False, True)]
+NO_EFFECT_EASY = [(True, True), *[(False, True)] * 7]
+NO_EFFECT_HARD = [(True, False), (False, False)]
+HELP = [(True, True), (False, False)]
+
+
+def proposal(name, level="task", family="heat", **nearest):
+    neighbours = tuple(ev.Neighbour(*each) for each in nearest.items())
+    return ev.SkillProposed(
+        skill=name,
+        level=level,
+        family=family,
+        text=name,
+        source=ev.Source("tests"),
+        vector="v",
+        nearest=neighbours,
+    )
+
+
+def started(*proposals, **settings):
+    start = ev.RunStarted(
+        rules="paper", settings=Settings(**settings), seed=0, embedder=None, config={}, notes={}
+    )
+    library = evolve(Library(), start)
+    for event in [*proposals, *decide_import(library, Facts(proposals=[*proposals]), library.rules)]:
+        evolve(library, event)
+    return library
+
+
+def facts(*proposals, unaided=(), **groups):
+    """For each skill, its groups of (injected, success). `unaided` are outcomes reserved at task level."""
+    result = Facts(proposals=[*proposals])
+    for skill, its_groups in groups.items():
+        for number, outcomes in enumerate(its_groups):
+            for injected, success in outcomes:
+                name = f"e{len(result.episodes)}"
+                result.episodes.append(
+                    ev.EpisodeFinished(episode=name, group=f"{skill}{number}", success=success)
+                )
+                result.assignments.append(
+                    ev.SkillAssigned(episode=name, skill=skill, injected=injected, probability=0.5)
+                )
+    for number, success in enumerate(unaided):
+        result.episodes.append(
+            ev.EpisodeFinished(
+                episode=f"u{number}", group="u", success=success, family="heat", reserved="task"
+            )
+        )
+    return result
+
+
+def advance(library, step_facts):
+    derived = decide(library, step_facts, library.rules)
+    for event in [*step_facts.proposals, *derived]:
+        evolve(library, event)
+    return derived
+
+
+def fates(library):
+    return {skill.id: skill.fate for skill in library.departed.values()}
+
+
+def test_a_harmful_skill_is_safe_until_its_tenth_comparison():
+    library = started(proposal("a"))
+    advance(library, facts(a=[HARM] * 9))
+    assert library.status(library.members["a"], library.rules) == "incubating"
+    *_, removal, closed = advance(library, facts(a=[HARM]))
+    assert (removal.skill, removal.step, removal.fate, removal.rule) == ("a", 2, "removed", "harm (Eq. 11)")
+    assert [(each.value, each.threshold) for each in removal.conditions] == [
+        (10, 10),
+        (approx(9.82), 2),
+        (approx(-1), 0),
+    ]
+    assert removal.estimate.utility == approx(-1)
+    assert closed.pools == {"task": 0, "step": 0}
+
+
+def test_a_skill_that_has_left_keeps_its_figures():
+    library = started(proposal("a"))
+    advance(library, facts(a=[HARM] * 10))
+    frozen = copy.deepcopy(library.departed["a"])
+    *_, closed = advance(library, facts(a=[HELP] * 3))
+    assert library.departed["a"] == frozen
+    assert (closed.step, closed.episodes, closed.successes, closed.assignments, closed.uncounted) == (
+        2,
+        6,
+        3,
+        6,
+        6,
+    )
+
+
+def test_removal_comes_before_retirement():
+    library = started(proposal("a"))
+    advance(library, facts(a=[[(True, False), *[(False, True)] * 7]] * 10))
+    assert fates(library) == {"a": "removed"}
+
+
+def test_only_task_level_skills_retire_and_only_above_their_family_baseline():
+    library = started(
+        proposal("a"), proposal("b", family="cool"), proposal("c", "step", None), proposal("d", family=None)
+    )
+    advance(library, facts(**dict.fromkeys("abcd", [NO_EFFECT_EASY] * 10), unaided=[True]))
+    assert fates(library) == {"b": "retired", "d": "retired"}
+    advance(library, facts())
+    assert "a" in library.members
+    advance(library, facts(unaided=[False]))
+    assert fates(library)["a"] == "retired"
+
+
+def test_an_unselected_skill_is_discounted_back_into_incubation():
+    library = started(proposal("a"), discount=0.5, min_evidence=4)
+    statuses = []
+    for step_facts in (facts(a=[HELP] * 4), facts(), facts()):
+        derived = advance(library, step_facts)
+        statuses.append(library.status(library.members["a"], library.rules))
+    assert statuses == ["active", "active", "incubating"]
+    assert [event.kind for event in derived] == ["discounted", "closed"]
+
+
+def test_a_baseline_keeps_its_value_however_long_the_wait():
+    library = started(discount=0.01)
+    _, update, _ = advance(library, facts(unaided=[True, False, False, False]))
+    assert update == ev.BaselineUpdated(family="heat", episodes=4, successes=1, rate=0.25, weight=4)
+    for _ in range(200):
+        advance(library, facts())
+    assert library.baselines == {"heat": Baseline(0.25, 0)}
+
+
+def test_the_cap_counts_admissions_per_pool_and_not_duplicates():
+    library = started(proposal("old"), admissions_per_step=2)
+    step_facts = facts(
+        proposal("copy", old=0.9),
+        proposal("one", copy=0.99, old=0.89),
+        proposal("echo", one=0.95),
+        proposal("two"),
+        proposal("late", one=0.95),
+        proposal("other", "step", old=1.0),
+    )
+    _, *admissions, closed = advance(library, step_facts)
+    assert [(each.kind, each.rule, each.nearest) for each in admissions] == [
+        ("rejected", "duplicate (Eq. 10)", "old"),
+        ("admitted", "admission (Eq. 10)", "old"),
+        ("rejected", "duplicate (Eq. 10)", "one"),
+        ("admitted", "admission (Eq. 10)", None),
+        ("rejected", "admission cap", "one"),
+        ("admitted", "admission (Eq. 10)", None),
+    ]
+    assert [(each.value, each.holds) for each in admissions[2].conditions] == [(1, True), (0.95, False)]
+    assert {each.compared_by for each in admissions} == {"embedding"}
+    assert (closed.admitted, closed.pools) == (3, {"task": 3, "step": 1})
+
+
+def test_an_import_has_no_cap_and_advances_no_step():
+    library = started(*map(proposal, "abcdefg"), proposal("copy", a=0.95))
+    assert (library.step, list(library.members), library.rejected) == (0, list("abcdefg"), {"copy": "task"})
+
+
+def test_a_ban_blocks_both_levels_at_once_and_retirement_blocks_nothing():
+    library = started(proposal("bad"), proposal("done"))
+    proposals = [proposal("a", "step", bad=0.95), proposal("b", done=1.0)]
+    advance(library, facts(*proposals, bad=[HARM] * 10, done=[NO_EFFECT_EASY] * 10))
+    advance(library, facts(proposal("c", bad=0.95)))
+    assert (list(library.members), list(library.rejected)) == (["b"], ["a", "c"])
+
+
+def test_eviction_takes_the_lowest_utility_then_the_oldest_and_stops_at_capacity():
+    library = started(*map(proposal, ["z-older", "a-newer", "lowest", "useful"]), capacity=3)
+    groups = {"z-older": [NO_EFFECT_HARD] * 10, "a-newer": [NO_EFFECT_HARD] * 10, "useful": [HELP] * 10}
+    derived = advance(library, facts(proposal("new"), lowest=[HARM, *[NO_EFFECT_HARD] * 9], **groups))
+    evictions = [(each.skill, each.conditions[0].value) for each in derived if each.kind == "exited"]
+    assert evictions == [("lowest", 5), ("z-older", 4)]
+    assert set(fates(library).values()) == {"evicted"}
+
+
+def test_utilities_that_differ_by_rounding_alone_are_evicted_oldest_first():
+    library = started(proposal("older"), proposal("newer"), proposal("lower"), capacity=1)
+    for name, total in {"older": -1.0, "newer": -1 - 3e-9, "lower": -1 - 1e-8}.items():
+        library.members[name].statistics = ev.Statistics(10, 0, {"W": 10, "S": total, "Q": 9, "G": 10})
+    advance(library, facts())
+    assert list(library.departed) == ["lower", "older"]
+
+
+NAMES = list("abcdef")
+outcomes = st.sampled_from([HARM, HELP, NO_EFFECT_EASY, NO_EFFECT_HARD, [(False, True)], [(True, True)]])
+steps = st.dictionaries(st.sampled_from(NAMES), st.lists(outcomes, max_size=4))
+settings = st.fixed_dictionaries(
+    {
+        "capacity": st.integers(0, 3),
+        "min_evidence": st.integers(0, 5),
+        "discount": st.sampled_from([0.5, 0.98, 1]),
+    }
+)
+
+
+def six_skills(chosen):
+    return started(*(proposal(name, "task" if name < "e" else "step") for name in NAMES), **chosen)
+
+
+@given(settings, st.lists(steps, max_size=6))
+def test_exits_and_stays_agree_with_the_inequalities_of_the_paper(chosen, history):
+    library = six_skills(chosen)
+    for groups in history:
+        advance(library, facts(**groups))
+        for skill in [*library.members.values(), *library.departed.values()]:
+            now = library.rules.scoring.estimate(skill.statistics, skill.level)
+            mature = skill.statistics.evidence >= chosen["min_evidence"] and now.utility_se is not None
+            no_gain = mature and now.utility <= 1e-9
+            harmful = mature and now.utility + 2 * now.utility_se < -1e-9
+            mastered = no_gain and skill.level == "task" and now.mastery - 2 * now.mastery_se >= 0.5 - 1e-9
+            crowded = (
+                sum(other.level == skill.level for other in library.members.values()) > chosen["capacity"]
+            )
+            assert (skill.fate == "removed") == harmful
+            assert (skill.fate == "retired") == (mastered and not harmful)
+            assert no_gain if skill.fate else not (no_gain and crowded)
+
+
+@given(settings, steps, steps, st.randoms())
+def test_decide_changes_nothing_and_ignores_the_order_of_episodes(chosen, earlier, groups, rng):
+    library = six_skills(chosen)
+    advance(library, facts(**earlier))
+    before, step_facts = copy.deepcopy(library), facts(**groups, unaided=[True, False, True])
+    decided = decide(library, step_facts, library.rules)
+    rng.shuffle(step_facts.episodes)
+    rng.shuffle(step_facts.assignments)
+    assert decide(library, step_facts, library.rules) == decided
+    assert library == before

@@ -1,0 +1,129 @@
+import pytest
+
+from benchmarks.comparison import essence
+from tests.support import (
+    as_json,
+    assert_verifies,
+    candidate,
+    cli,
+    episode_line,
+    library,
+    open_ledger,
+    random_log,
+    skill_line,
+    write_log,
+)
+
+LOG = [
+    skill_line("t1", embedding=[1, 0]),
+    episode_line(1, {"t1": False}, False),
+    episode_line(1, {"t1": True}),
+    skill_line("t2", 1, embedding=[0, 1]),
+    episode_line(3, {"t1": True, "t2": False}),
+    episode_line(3, {"t1": False, "t2": True}),
+]
+
+
+@pytest.fixture
+def ingest(run, tmp_path):
+    def ingest(records, *options, to=run):
+        return cli("ledger", "ingest", to, write_log(tmp_path / "log.jsonl", records), *options)
+
+    return ingest
+
+
+def head(run):
+    return as_json("replay", "verify", run)["head"]
+
+
+@pytest.mark.parametrize("lines", [6, 5, 2, 1])
+def test_the_same_log_or_its_start_adds_nothing(lines, run, ingest):
+    assert "Added 3 steps, 4 episodes and 2 candidate skills." in ingest(LOG).out
+    before = head(run)
+    assert "Added 0 steps, 0 episodes and 0 candidate skills." in ingest(LOG[:lines]).out
+    assert head(run) == before
+
+
+def test_a_log_ingested_as_it_grows_ends_as_one_ingested_whole(run, ingest, tmp_path):
+    records = [skill_line("first"), *random_log(8)]
+    for length in [1, 2, 3, 26, 27, 40, 74, 75, 150, len(records)]:
+        assert ingest(records[:length]).status == 0
+    ingest(records, to=tmp_path / "whole")
+    assert as_json("replay", "state", run) == as_json("replay", "state", tmp_path / "whole")
+    assert [each for each in essence(run) if each[0]] == [
+        each for each in essence(tmp_path / "whole") if each[0]
+    ]
+    assert_verifies(run)
+
+
+def test_a_grown_last_step_is_set_aside_and_stays_open_to_audit(run, ingest):
+    ingest(LOG[:5])
+    before, position = as_json("replay", "state", run), as_json("replay", "verify", run)["events"]
+    result = ingest(LOG).out
+    assert "Added 0 steps, 1 episodes" in result and "Step 3 had grown" in result
+    assert as_json("replay", "state", run) != before
+    assert as_json("replay", "state", run, "--position", position) == before
+    aside = as_json("replay", "events", run, "--set-aside")
+    assert {event["step"] for event in aside} == {3}
+    assert [event["kind"] for event in aside].count("finished") == 1
+
+
+CONTRADICTIONS = {
+    "outcome": ([*LOG[:2], episode_line(1, {"t1": True}, False), *LOG[3:]], 3),
+    "injection": ([*LOG[:2], episode_line(1, {"t1": False}), *LOG[3:]], 3),
+    "text": ([LOG[0] | {"principle": "Other."}, *LOG[1:]], 1),
+    "embedding": ([*LOG[:3], LOG[3] | {"embedding": [1, 1]}, *LOG[4:]], 4),
+    "level": ([*LOG[:3], LOG[3] | {"level": "step"}, *LOG[4:]], 4),
+    "a new starting skill": ([LOG[0], skill_line("t0"), *LOG[1:]], 2),
+    "an earlier step grown": ([*LOG[:4], episode_line(1, {}), *LOG[4:]], 5),
+    "an empty step filled": ([*LOG[:4], episode_line(2, {}), *LOG[4:]], 5),
+    "a record left out": (LOG[:5], 6),
+    "a step left out": (LOG[:4], 5),
+}
+
+
+@pytest.mark.parametrize("change", CONTRADICTIONS)
+def test_a_log_that_contradicts_the_ledger_is_refused_at_the_line(change, run, ingest):
+    records, line = CONTRADICTIONS[change]
+    ingest(LOG)
+    before = head(run)
+    result = ingest([*records, episode_line(4, {})])
+    assert result.status == 2 and f"line {line}: this contradicts the ledger" in result.err
+    assert head(run) == before
+
+
+def test_other_settings_are_refused_with_the_difference_once_there_are_episodes(run, ingest):
+    ingest(LOG[:1])
+    assert ingest(LOG, "--set", "discount=0.9").status == 0
+    result = ingest(LOG, "--set", "capacity=8")
+    assert result.status == 2
+    assert "discount was 0.9, now 0.98; capacity was 300, now 8" in result.err
+
+
+def test_assignments_of_skills_outside_the_library_are_stored_and_left_out(run, ingest):
+    result = ingest(
+        [LOG[0], skill_line("copy", embedding=[1, 0.01]), episode_line(1, {"copy": True, "t1": True})]
+    )
+    assert "1 assignments were of skills outside the library" in result.out
+    assert [event["kind"] for event in as_json("replay", "events", run)].count("assigned") == 2
+    assert [skill["id"] for skill in as_json("replay", "state", run)["skills"]] == ["t1"]
+
+
+def test_without_embeddings_only_equal_text_is_a_duplicate(run, ingest):
+    ingest(
+        [
+            skill_line("a"),
+            skill_line("a") | {"id": "same"},
+            skill_line("a") | {"id": "near", "title": "Title of A"},
+        ]
+    )
+    assert list(library(run).members) == ["a", "near"]
+    assert as_json("replay", "why", run, "same")["admission"]["compared_by"] == "text"
+
+
+def test_a_log_may_use_skills_that_were_imported(run, ingest):
+    with open_ledger(run) as ledger:
+        ledger.import_skills([candidate("banked")], author="tests", reason="a bank")
+    assert ingest([episode_line(1, {"banked": True})]).status == 0
+    assert library(run).members["banked"].statistics.exposure == 1
+    assert_verifies(run)

@@ -1,0 +1,209 @@
+"""Each check passes a sound ledger and catches its own kind of tampering."""
+
+import json
+
+import pytest
+import sqlalchemy as sa
+
+from ledger import snapshots
+from ledger.history import History
+from ledger.storage import schema
+from ledger.storage.location import locate
+from ledger.storage.records import digest_of, link_hash
+from ledger.storage.store import Store
+from tests.support import as_json, checks, cli, database, library, random_log, write_log, write_story
+
+EVENT, COMMIT = schema.events.c, schema.commits.c
+
+
+@pytest.fixture
+def head(run, monkeypatch):
+    """The head of a sound run with snapshots, whose triggers are then dropped."""
+    monkeypatch.setattr(snapshots, "_MIN_INTERVAL", 400)
+    head = write_story(run)
+    with database(run) as connection:
+        if locate(run).file:
+            for (name,) in connection.exec_driver_sql(
+                "SELECT name FROM sqlite_master WHERE type = 'trigger'"
+            ).all():
+                connection.exec_driver_sql(f"DROP TRIGGER {name}")
+        else:
+            connection.exec_driver_sql("DROP FUNCTION refuse_ledger_change CASCADE")
+    return head
+
+
+def execute(run, statement):
+    with database(run) as connection:
+        connection.execute(statement)
+
+
+def alter(run, kind, change, having=""):
+    """Change the data of the first matching event, and return its position."""
+    with database(run) as connection:
+        query = schema.events.select().where(EVENT.kind == kind, EVENT.data.contains(having))
+        row = connection.execute(query.order_by(EVENT.position)).first()
+        data = json.loads(row.data)
+        changed = json.dumps(data | change(data))
+        connection.execute(schema.events.update().where(EVENT.position == row.position).values(data=changed))
+    return row.position
+
+
+def rehash(run):
+    """What a forger does last: make the chain fit."""
+    with database(run) as connection:
+        previous, after = "", 0
+        for link in connection.execute(schema.commits.select().order_by(COMMIT.position)).all():
+            query = sa.select(*list(EVENT)[1:]).where(EVENT.position > after, EVENT.position <= link.position)
+            previous = link_hash(
+                previous, link.time, link.snapshot, connection.execute(query.order_by(EVENT.position))
+            )
+            connection.execute(
+                schema.commits.update().where(COMMIT.position == link.position).values(hash=previous)
+            )
+            after = link.position
+
+
+def failures(run, *arguments):
+    found = {
+        name: check["detail"]
+        for name, check in checks(run, *arguments).items()
+        if check["status"] == "failed"
+    }
+    assert cli("replay", "verify", run, *arguments).status == bool(found)
+    return found
+
+
+def test_a_sound_run_passes_every_check_given_its_head(run, head):
+    assert {check["status"] for check in checks(run, "--head", head).values()} == {"passed"}
+    assert not any(check["detail"].startswith("0 ") for check in checks(run, "--head", head).values())
+
+
+def test_without_a_head_it_says_what_it_cannot_check(run, head):
+    result = cli("replay", "verify", run)
+    assert (
+        result.status == 0 and "not checkable" in result.out and "cut off or wholly rewritten" in result.out
+    )
+    assert cli("replay", "verify", run, "--head", head[:4]).status == 2
+
+
+def test_an_earlier_head_vouches_only_for_what_came_before_it(run, head):
+    cli("ledger", "quarantine", run, "good", "--reason=x")
+    check = checks(run, "--head", head[:16].upper())["head"]
+    assert check["status"] == "not checkable" and "1 events added after" in check["detail"]
+
+
+def test_a_cut_off_ledger_is_caught_by_its_head(run, head):
+    execute(run, schema.commits.delete().where(COMMIT.step == 6))
+    assert "outside any commit" in failures(run)["chain"]
+    execute(run, schema.events.delete().where(EVENT.step == 6))
+    assert failures(run) == {}
+    assert list(failures(run, "--head", head)) == ["head"]
+
+
+def test_a_change_that_no_rule_notices_is_caught_by_the_chain_and_then_the_head(run, head):
+    alter(run, "finished", lambda _: {"task_id": "another"})
+    assert "(step 1) was changed" in failures(run)["chain"]
+    rehash(run)
+    assert failures(run) == {}
+    assert list(failures(run, "--head", head)) == ["head"]
+
+
+def test_a_missing_event_is_named(run, head):
+    execute(run, schema.events.delete().where(EVENT.position == 40))
+    assert failures(run)["chain"] == "Event 40 (step 1) is missing."
+
+
+@pytest.mark.parametrize("values", [{"data": "{"}, {"kind": "other"}, {"step": 99}, {"topic": "skill:other"}])
+def test_a_garbled_event_fails_without_a_traceback(values, run, head):
+    execute(run, schema.events.update().where(EVENT.position == 3).values(values))
+    assert {"chain", "decisions"} <= failures(run).keys()
+    assert cli("replay", "why", run, "good", "--step", 0).status in (0, 2)
+
+
+def test_a_sound_event_of_a_later_version_asks_for_an_upgrade(run, head):
+    execute(run, schema.events.update().where(EVENT.position == 3).values(version=2))
+    rehash(run)
+    result = cli("replay", "verify", run)
+    assert result.status == 2 and "Upgrade skill-ledger" in result.err
+
+
+FORGERIES = {
+    "a flipped draw": ("assigned", lambda data: {"injected": not data["injected"]}, ":0.5,", "assignments"),
+    "a reserved injection": ("assigned", lambda _: {"injected": True}, "fixed", "assignments"),
+    "a statistic": (
+        "statistics",
+        lambda data: {"statistics": data["statistics"] | {"evidence": 99}},
+        "",
+        "decisions",
+    ),
+    "a fate": ("exited", lambda _: {"fate": "evicted"}, "harm", "decisions"),
+    "a similarity": ("proposed", lambda _: {"nearest": []}, '"copy"', "similarities"),
+}
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_a_forgery_under_a_fitting_chain_is_named(forgery, run, head):
+    kind, change, having, check = FORGERIES[forgery]
+    position = alter(run, kind, change, having)
+    rehash(run)
+    found = failures(run)
+    assert "chain" not in found and found[check].startswith(f"Event {position} ")
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [("finished", lambda data: {"success": not data["success"]}), ("started", lambda data: {"settings": {}})],
+)
+def test_forged_facts_no_longer_give_the_recorded_decisions(kind, change, run, head):
+    alter(run, kind, change)
+    rehash(run)
+    assert "the facts give" in failures(run)["decisions"].lower()
+
+
+def test_a_changed_text_fails_and_an_erased_one_is_not_checkable(run, head):
+    text = schema.texts.c.digest == library(run).members["good"].text
+    execute(run, schema.texts.update().where(text).values(content=b"{}"))
+    assert "was changed" in failures(run)["texts"]
+    assert cli("replay", "state", run).status == 2
+    execute(run, schema.texts.update().where(text).values(content=None, salt=None))
+    assert failures(run) == {} and checks(run)["texts"]["status"] == "not checkable"
+    assert "(text erased)" in cli("replay", "why", run, "good").out
+    execute(run, schema.texts.delete().where(text))
+    assert "is missing" in failures(run)["texts"]
+
+
+def test_an_outside_logs_assignments_are_not_checkable(run, tmp_path):
+    head = as_json("ledger", "ingest", run, write_log(tmp_path / "log.jsonl", random_log(6)))["head"]
+    statuses = {name: check["status"] for name, check in checks(run, "--head", head).items()}
+    assert statuses.pop("assignments") == "not checkable" and set(statuses.values()) == {"passed"}
+
+
+def test_no_damage_to_snapshots_changes_an_answer(run, head):
+    def answers():
+        return [as_json("replay", "state", run, "--step", step) for step in range(7)]
+
+    before, forged = answers(), library(run)
+    forged.members.clear()
+    for damage in (
+        schema.snapshots.update().values(content=snapshots.dump(forged)),
+        schema.snapshots.update().values(content=b"noise"),
+        schema.snapshots.delete(),
+        sa.schema.DropTable(schema.snapshots),
+    ):
+        execute(run, damage)
+        assert answers() == before and failures(run) == {}
+
+
+def test_a_forged_snapshot_that_the_chain_names_is_caught(run, head):
+    with Store(run) as store:
+        link = store.snapshot_links(store.head.position)[0]
+        forged = History(store).library(link.step)
+    forged.members.clear()
+    execute(run, schema.snapshots.update().values(content=(content := snapshots.dump(forged))))
+    execute(
+        run,
+        schema.commits.update().where(COMMIT.position == link.position).values(snapshot=digest_of(content)),
+    )
+    assert "chain" in failures(run)
+    rehash(run)
+    assert list(failures(run)) == ["snapshots"]

@@ -1,0 +1,83 @@
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+from tests.support import ROOT, cli
+from trainer.config import load_config
+
+CONFIG = '[environment]\nname = "recipes"\nworkers = 0\n\n[policy]\nmodel = "modèle"\n'
+
+
+@pytest.mark.parametrize("saved", ["\ufeff" + CONFIG, CONFIG.replace("\n", "\r\n"), f"\n\n{CONFIG}  \n"])
+def test_a_config_as_people_save_it_gives_the_clean_result(saved, tmp_path):
+    for name, text in {"clean": CONFIG, "saved": saved}.items():
+        (tmp_path / name).write_bytes(text.encode())
+    assert load_config(str(tmp_path / "saved")) == load_config(str(tmp_path / "clean"))
+
+
+BAD = {
+    "unknown key 'policy.temprature'. Did you mean 'policy.temperature'?": CONFIG + "temprature = 1",
+    "unknown key 'policy.steps'. Did you mean 'steps'?": CONFIG + "steps = 3",
+    "Did you mean 'ledger.capacity'?": CONFIG + "[ledger]\nCapacity = 3",
+    "Did you mean 'lora.rank'?": CONFIG + "[lora]\nrnk = 3",
+    "policy is missing": '[environment]\nname = "recipes"',
+    "grpo.group_size: input should be greater than or equal to 2 (it is 1)": CONFIG
+    + "[grpo]\ngroup_size = 1",
+    "line 7": CONFIG + "history = \n",
+    "line 7: this is not UTF-8": CONFIG + "# caf\udce9",
+    "nested too deeply": "a = " + "[" * 50_000,
+    "over the limit": "#" * 1_000_001,
+    "Did you mean 'recipes'?": CONFIG.replace("recipes", "recipe"),
+    "Cannot import the environment": CONFIG.replace("recipes", "nowhere:World"),
+    "Did you mean 'paper'?": 'rules = "papers"\n' + CONFIG,
+    "set min_similarity": 'embedder = "another"\n' + CONFIG,
+    "an endpoint needs a model": CONFIG + '[reflection]\nendpoint = "http://127.0.0.1:1/v1"',
+}
+
+
+@pytest.mark.parametrize("cause", BAD)
+def test_a_bad_config_is_refused_before_anything_is_written(cause, tmp_path):
+    (tmp_path / "run.toml").write_bytes(BAD[cause].encode(errors="surrogateescape"))
+    result = cli("trainer", "run", tmp_path / "run.toml", "--out", tmp_path / "run")
+    assert result.status == 2 and cause in result.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_missing_package_names_its_extra(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "trainer.run.version", lambda name: version(f"absent-{name}") if name == "vllm" else "1"
+    )
+    result = cli("trainer", "run", "demo", "--out", tmp_path, "--set=vllm.mode=server")
+    assert result.status == 2 and "vllm extra" in result.err
+
+
+def test_a_mistake_shows_before_torch_is_loaded(tmp_path):
+    program = (
+        "import sys; from trainer.cli import main; assert main(['run', 'demo', '--out=r', '--set=x=1']); "
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_set_reaches_into_tables_and_reads_toml_values():
+    config = load_config("demo", ["lora.modules=['q_proj']", "policy.model=a/b", "grpo.learning_rate = 1e-3"])
+    assert (config.lora.modules, config.policy.model, config.grpo.learning_rate) == (["q_proj"], "a/b", 0.001)
+    assert config.policy.history == load_config("demo").policy.history == 0
+
+
+def test_the_record_of_a_config_holds_no_address_or_possible_key():
+    keys = [
+        "environment.options.token=s3cret",
+        "environment.options.seed=4",
+        "vllm.server_url=http://u:s3cret@here",
+    ]
+    fixed, free = load_config("demo", keys).for_the_record()
+    assert "s3cret" not in str(fixed) + str(free)
+    assert (fixed["environment.options.seed"], free["steps"]) == (4, 100)
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.name)
+def test_the_examples_are_valid(example):
+    assert load_config(str(example)).environment.import_path

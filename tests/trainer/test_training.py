@@ -1,0 +1,246 @@
+"""Short real runs of the demo's world, with TRL and the real embedder."""
+
+import json
+import random
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.comparison import essence
+from ledger import SkillText
+from ledger.errors import NoSuchRun
+from tests.support import as_json, assert_verifies, checks, cli, command, library
+from tests.trainer.chat_server import chat_server
+from trainer import rollouts
+from trainer.types import Reflection
+
+STEPS = 8
+
+
+@pytest.fixture(scope="module")
+def arguments(tiny_policy):
+    def arguments(run, *keys):
+        small = [
+            f"policy.model={tiny_policy}",
+            f"steps={STEPS}",
+            "grpo.tasks_per_step=6",
+            "checkpoints.every=3",
+        ]
+        return ["trainer", "run", "demo", "--out", run, *(f"--set={key}" for key in [*small, *keys])]
+
+    return arguments
+
+
+@pytest.fixture(scope="module")
+def undisturbed(arguments, tmp_path_factory):
+    run = tmp_path_factory.mktemp("undisturbed")
+    done = subprocess.run([*command(*arguments(run)), "--json"], capture_output=True, text=True, check=True)
+    return run, json.loads(done.stdout), done.stderr
+
+
+def weights(folder):
+    return next(Path(folder).glob("*.safetensors")).read_bytes()
+
+
+def lifecycle(run):
+    return [event for event in essence(run) if event[1] not in ("started", "checkpoint")]
+
+
+def signalled(arguments, run, step, number, delay=0):
+    """Start a run, and send it a signal once it has closed a step."""
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            time.sleep(0.02)
+            try:
+                if library(run).step >= step:
+                    break
+            except NoSuchRun:
+                continue
+        time.sleep(delay)
+        process.send_signal(number)
+        message = process.communicate()[1]
+    assert "Traceback" not in message
+    assert_verifies(run)
+    return process.returncode, message
+
+
+def test_a_run_proposes_admits_retrieves_and_randomises_skills(undisturbed, tiny_policy):
+    run, result, progress = undisturbed
+    assert {check["status"] for check in checks(run, "--head", result["head"]).values()} == {"passed"}
+    skills = as_json("replay", "state", run)["skills"]
+    assert {skill["level"] for skill in skills if skill["evidence"]} == {"task", "step"}
+    origin = as_json("replay", "why", run, skills[0]["id"])["origin"]
+    assert not origin["episodes"][0]["success"] and origin["episodes"][0]["task"] in origin["shown"]
+    assert f"{STEPS}/{STEPS}" in progress and f"library {len(skills)}" in progress and "success" in progress
+    assert weights(result["checkpoint"]) != weights(tiny_policy)
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["step-00006", "step-00008"]
+
+
+def test_the_policy_reads_exactly_the_skills_that_the_ledger_says_were_injected(
+    arguments, tmp_path, monkeypatch
+):
+    prompts, play = {}, rollouts.Sampler.play
+
+    def spy(sampler, tasks, generate):
+        groups = play(sampler, tasks, generate)
+        for rollout in (rollout for group in groups for rollout in group):
+            texts = sampler.tokenizer.batch_decode([turn.prompt for turn in rollout.turns])
+            prompts[rollout.episode.step, rollout.episode.id] = texts
+        return groups
+
+    monkeypatch.setattr(rollouts.Sampler, "play", spy)
+    as_json(*arguments(tmp_path, "steps=3", "environment.options.families=2"))
+    titles = {
+        skill["id"]: skill["title"].lower().replace(",", "")
+        for skill in as_json("replay", "state", tmp_path)["skills"]
+    }
+    assigned = [
+        (event["step"], event["data"])
+        for event in as_json("replay", "events", tmp_path)
+        if event["kind"] == "assigned"
+    ]
+    assert {data["injected"] for _, data in assigned} == {True, False}
+    for step, data in assigned:
+        assert (
+            any(titles[data["skill"]] in text for text in prompts[step, data["episode"]]) == data["injected"]
+        )
+    unaided = prompts.keys() - {(step, data["episode"]) for step, data in assigned if data["injected"]}
+    assert any(step > 1 for step, _ in unaided) and not any(
+        "skills" in text for key in unaided for text in prompts[key]
+    )
+
+
+def test_a_killed_run_ends_with_the_same_weights_and_events(undisturbed, arguments, tmp_path):
+    rng = random.Random(0)
+    for step in (2, 4):
+        assert signalled(arguments(tmp_path), tmp_path, step, signal.SIGKILL, rng.uniform(0, 0.1))[0] == -9
+    status, message = signalled(arguments(tmp_path), tmp_path, 6, signal.SIGINT)
+    assert status == 130 and "Interrupted" in message
+    assert weights(as_json(*arguments(tmp_path))["checkpoint"]) == weights(undisturbed[1]["checkpoint"])
+    assert essence(tmp_path) == essence(undisturbed[0])
+    assert {1, 2, 4} <= {event["step"] for event in as_json("replay", "events", tmp_path, "--set-aside")}
+
+
+def test_sigterm_saves_the_last_whole_step(run, undisturbed, arguments, tmp_path):
+    given = arguments(run, "checkpoints.every=100", f"checkpoints.folder={tmp_path / 'saved'}")
+    status, message = signalled(given, run, 2, signal.SIGTERM)
+    assert status == 143 and as_json("replay", "verify", run)["head"] in message
+    last = as_json("replay", "events", run)[-1]
+    assert (last["kind"], last["step"]) == ("checkpoint", library(run).step)
+    assert weights(as_json(*given)["checkpoint"]) == weights(undisturbed[1]["checkpoint"])
+    assert lifecycle(run) == lifecycle(undisturbed[0])
+
+
+def test_lora_with_two_passes_resumes_exactly(arguments, tmp_path):
+    keys = ["lora.rank=2", "grpo.passes=2", "environment.workers=2"]
+    whole = as_json(*arguments(tmp_path / "whole", *keys, "steps=2"))
+    as_json(*arguments(tmp_path / "parts", *keys, "steps=1"))
+    parts = as_json(*arguments(tmp_path / "parts", *keys, "steps=2"))
+    assert weights(parts["checkpoint"]) == weights(whole["checkpoint"])
+    assert weights(parts["checkpoint"]) != weights(tmp_path / "parts" / "checkpoints" / "step-00001")
+
+
+@pytest.fixture
+def finished(undisturbed, tmp_path):
+    return shutil.copytree(undisturbed[0], tmp_path / "run")
+
+
+def test_a_finished_run_is_left_as_it_is(finished, undisturbed, arguments):
+    assert as_json(*arguments(finished))["head"] == undisturbed[1]["head"]
+
+
+@pytest.mark.parametrize(
+    ("key", "difference"),
+    [
+        ("ledger.discount=0.5", "discount was 0.98, now 0.5"),
+        ("embedder=another", "now 'another'"),
+        ("grpo.group_size=4", "grpo.group_size was 8, now 4"),
+    ],
+)
+def test_resuming_under_other_settings_is_refused_with_the_difference(key, difference, finished, arguments):
+    result = cli(*arguments(finished, key))
+    assert result.status == 2 and difference in result.err
+
+
+def test_missing_or_foreign_checkpoints_never_cost_a_step(finished, arguments):
+    (finished / "checkpoints" / "step-00008" / "ledger-head.txt").write_text("another run's")
+    assert "is not the checkpoint that this ledger recorded" in cli(*arguments(finished, "steps=9")).err
+    shutil.rmtree(finished / "checkpoints")
+    assert "is missing" in cli(*arguments(finished, "steps=9")).err
+    assert library(finished).step == STEPS
+
+
+def test_a_new_ledger_does_not_prune_an_old_runs_checkpoints(finished, arguments):
+    (finished / "ledger.sqlite").unlink()
+    assert "another run's checkpoints" in cli(*arguments(finished)).err
+    assert len(list((finished / "checkpoints").iterdir())) == 2
+
+
+def test_a_checkpoint_that_cannot_be_written_leaves_the_last_one(finished, arguments, monkeypatch):
+    def no_space(*_):
+        raise RuntimeError("file write failed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", no_space)
+        result = cli(*arguments(finished, "steps=9"))
+    assert result.status == 3 and "If the disk is full" in result.err
+    assert sorted(path.name for path in (finished / "checkpoints").iterdir()) == ["step-00006", "step-00008"]
+    assert as_json(*arguments(finished, "steps=9"))["steps"] == 9
+    assert_verifies(finished)
+
+
+def test_a_stocked_library_that_retrieves_nothing_stops_the_run(arguments, tmp_path):
+    result = cli(
+        *arguments(tmp_path, "patience=2", "reflection.reflector=tests.trainer.test_training:OffTopic")
+    )
+    assert result.status == 3 and "Stopped after step 3" in result.err and "none was retrieved" in result.err
+
+
+def test_an_endpoint_that_always_fails_stops_the_run_and_a_mended_one_goes_on(
+    tiny_policy, tmp_path, monkeypatch
+):
+    skill = {"title": "Try the saw", "principle": "Now saw.", "when_to_apply": "Make a chair."}
+    reply = json.dumps({"error_turn": 1, "step_skill": skill, "task_skill": skill})
+    monkeypatch.setenv("THE_KEY", "sk-very-secret")
+
+    def train(script):
+        with chat_server(script) as server:
+            (tmp_path / "run.toml").write_text(
+                f"steps = 3\npatience = 2\ngrpo.tasks_per_step = 2\n"
+                f"environment = {{name = 'recipes', workers = 0}}\n"
+                f"policy = {{model = '{tiny_policy}', max_reply_tokens = 1}}\n"
+                f"reflection = {{endpoint = '{server.url}', model = 'm', api_key_variable = 'THE_KEY'}}"
+            )
+            return cli("trainer", "run", tmp_path / "run.toml", "--out", tmp_path)
+
+    result = train(lambda exchange: exchange.send('{"error": "sk-very-secret is wrong"}', 401))
+    assert result.status == 3 and "every reflection failed" in result.err and "401" in result.err
+    assert [event["kind"] for event in as_json("replay", "events", tmp_path)].count("reflection_failed") == 4
+    assert b"sk-very-secret" not in (tmp_path / "ledger.sqlite").read_bytes() + result.err.encode()
+    assert train(lambda exchange: exchange.say(reply)).status == 0
+    assert [skill["admitted"] for skill in as_json("replay", "state", tmp_path)["skills"]] == [3, 3]
+
+
+def test_a_run_with_no_signal_at_all_stops(arguments, tmp_path):
+    result = cli(
+        *arguments(
+            tmp_path, "patience=2", "reflection.groups=0", "environment.max_turns=1", "grpo.invalid_penalty=0"
+        )
+    )
+    assert result.status == 3 and "nothing is being learned" in result.err
+
+
+def test_a_model_that_cannot_be_loaded_is_named(arguments, tmp_path):
+    result = cli(*arguments(tmp_path / "run", f"policy.model={tmp_path}"))
+    assert result.status == 2 and "Cannot load policy.model" in result.err
+
+
+class OffTopic:
+    def reflect(self, failures):
+        skill = SkillText(title="Taxes", principle="File early.", when_to_apply="A quarterly return is due.")
+        return [Reflection("nothing", step_skill=skill) for _ in failures]
