@@ -1,0 +1,97 @@
+-- Equations 5 to 7 again, from raw assignments and episodes, sharing no code with the Python rules.
+--
+-- Every row of `statistics`, and each skill's last figures in `skills`, must agree to within 1e-6 on
+-- utility, its standard error and the count of comparisons.
+
+WITH lives AS (
+    SELECT skill, admitted, coalesce(exited, last_step) AS until
+    FROM skills, settings WHERE admitted IS NOT NULL
+),
+arms AS (
+    SELECT skill, step, episodes.group_id,
+        count(*) FILTER (injected) AS treated, count(*) FILTER (NOT injected) AS withheld,
+        avg(episodes.success::INTEGER) FILTER (injected)
+            - avg(episodes.success::INTEGER) FILTER (NOT injected) AS d
+    FROM assignments JOIN episodes USING (step, episode) JOIN lives USING (skill)
+    WHERE step > admitted AND step <= until
+    GROUP BY ALL
+),
+-- Eq. 5 and 6. A group with an empty arm has no d, and no weight.
+gains AS (
+    SELECT skill, step, count(d) AS G,
+        coalesce(sum(w), 0) AS W, coalesce(sum(w * d), 0) AS S, coalesce(sum(w * d * d), 0) AS Q
+    FROM (
+        SELECT skill, step, d, treated * withheld / (treated + withheld) AS w FROM arms
+        UNION ALL SELECT skill, until, NULL, NULL FROM lives
+    )
+    GROUP BY skill, step
+),
+-- A running sum of gain / discount^step would overflow. So steps are cut into eras in which the discount
+-- falls by 1e-100 at most, and each gain is counted in its own era and the next, beyond which it is nothing.
+scaled AS (
+    SELECT gains.*, era = step // length AS own_era, era, pow(discount, era * length - step) AS scale,
+        evidence
+    FROM (SELECT *, sum(G) OVER (PARTITION BY skill ORDER BY step)::BIGINT AS evidence FROM gains) gains,
+        (SELECT discount, greatest(1, least(1e6, 100 / abs(log10(discount))))::BIGINT AS length FROM settings),
+        (VALUES (0), (1)) offsets (ahead),
+        LATERAL (SELECT step // length + ahead AS era)
+),
+sums AS (
+    SELECT skill, step, evidence,
+        sum(G * scale) OVER so_far / scale AS G, sum(W * scale) OVER so_far / scale AS W,
+        sum(S * scale) OVER so_far / scale AS S, sum(Q * scale) OVER so_far / scale AS Q
+    FROM scaled
+    WINDOW so_far AS (PARTITION BY skill, era ORDER BY step)
+    QUALIFY own_era
+),
+-- Eq. 7.
+recomputed AS (
+    SELECT skill, step, evidence, if(W < 1e-9, 0, S / W) AS utility,
+        CASE WHEN W >= 1e-9 AND G >= 2 - 1e-9 THEN sqrt(greatest(Q - S * S / W, 0) / (W * (G - 1))) END
+            AS utility_se
+    FROM sums
+),
+recorded AS (
+    SELECT skill, step, evidence, utility, utility_se FROM statistics
+    UNION
+    SELECT skill, until, evidence, utility, utility_se FROM skills JOIN lives USING (skill)
+),
+compared AS (
+    SELECT skill, step,
+        recorded.utility AS recorded_utility, recomputed.utility AS sql_utility,
+        recorded.utility_se AS recorded_se, recomputed.utility_se AS sql_se,
+        recorded.evidence AS recorded_evidence, recomputed.evidence AS sql_evidence,
+        recorded_evidence IS DISTINCT FROM sql_evidence
+            OR abs(recorded_utility - sql_utility) > 1e-6
+            OR abs(coalesce(recorded_se, -1) - coalesce(sql_se, -1)) > 1e-6 AS differs
+    FROM recorded FULL JOIN recomputed USING (skill, step)
+),
+summary AS (
+    SELECT count(*) AS figures, count(DISTINCT skill) AS skills, count(*) FILTER (differs) AS differing,
+        count(DISTINCT skill) FILTER (differs) AS skills_differing, min(step) FILTER (differs) AS first_step,
+        coalesce(max(sql_evidence), 0) > 0 AS has_evidence
+    FROM compared
+)
+SELECT
+    'Does SQL alone find the same utilities in the raw assignments?' AS question,
+    CASE
+        WHEN rules <> 'paper' THEN 'not checkable'
+        WHEN differing > 0 THEN 'failed'
+        WHEN NOT has_evidence THEN 'not checkable'
+        ELSE 'passed'
+    END AS status,
+    CASE
+        WHEN rules <> 'paper' THEN format('This audit knows the paper''s estimate, not that of the {} rules.', rules)
+        WHEN differing > 0 THEN format(
+            '{:,} of {:,} recorded estimates, in {:,} of {:,} skills, do not follow from the assignments. '
+            || 'The first is at step {}.', differing, figures, skills_differing, skills, first_step)
+        WHEN NOT has_evidence THEN 'No skill has a comparison yet.'
+        ELSE format('All {:,} utilities and standard errors agree to within 1e-6.', figures)
+    END AS verdict,
+    (
+        SELECT list(shown ORDER BY step, skill) FROM (
+            SELECT * EXCLUDE (differs) FROM compared WHERE differs AND rules = 'paper'
+            ORDER BY step, skill LIMIT 20
+        ) shown
+    ) AS rows
+FROM summary, settings;

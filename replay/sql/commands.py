@@ -1,0 +1,133 @@
+"""What `replay sql`, `views` and `audit` do. Results are staged, so a failure leaves nothing half written."""
+
+import argparse
+import shutil
+import sys
+import textwrap
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ledger import console
+from ledger.errors import LedgerError
+from ledger.storage.location import locate
+from replay.sql.audit import AUDITS, audit, audit_query
+from replay.sql.connection import VIEWS, connect
+from replay.sql.engine import Connection
+from replay.sql.output import WRITERS, as_table
+from replay.sql.query import Query, explained
+from replay.text import counted
+
+_WIDTH = 100
+_EVIDENCE_ROWS = 5
+
+
+def sql(options: argparse.Namespace) -> None:
+    out: Path | None = options.out
+    form = _format(options)
+    query = sys.stdin.read() if options.query == "-" else options.query
+    if out:
+        _require_replaceable(out, options.run)
+    with _staging(out) as folder, _connect(options, Path(folder)) as connection, explained():
+        staged = Path(folder, "result")
+        WRITERS[form](Query(connection, query), staged)
+        if out:
+            staged.replace(out)
+        else:
+            with staged.open(encoding="utf-8") as stream:
+                shutil.copyfileobj(stream, sys.stdout)
+
+
+def views(options: argparse.Namespace) -> None:
+    target: Path | None = options.export
+    if target and target.exists() and not target.is_dir():
+        raise LedgerError(f"Cannot export to {target}: it is not a folder.")
+    with _staging(target) as folder, _connect(options, Path(folder)) as connection, explained():
+        described = [_described(connection, view) for view in VIEWS]
+        if target:
+            files = {view: f"{view}.parquet" for view in VIEWS}
+            for view, name in files.items():
+                _require_replaceable(target / name, options.run)
+                Query(connection, f"FROM {view}").write_parquet(Path(folder, name))
+            target.mkdir(exist_ok=True)
+            for each in described:
+                name = files[each["view"]]
+                each["file"] = str(Path(folder, name).replace(target / name))
+    console.show(described, lambda each: "\n".join(map(_view_as_text, each)), options.json)
+
+
+def audits(options: argparse.Namespace) -> int:
+    queries = {name: audit_query(name) for name in options.only or AUDITS}
+    if options.show_sql:
+        console.show(queries, lambda each: "\n".join(each.values()).rstrip(), options.json)
+        return 0
+    with connect(options.run, rebuild=options.rebuild) as connection, explained():
+        results = audit(connection, list(queries))
+    console.show(results, _audits_as_text, options.json)
+    return int(any(result["status"] == "failed" for result in results))
+
+
+def _connect(options: argparse.Namespace, writable: Path) -> Connection:
+    return connect(options.run, set_aside=options.set_aside, rebuild=options.rebuild, writable=writable)
+
+
+def _format(options: argparse.Namespace) -> str:
+    if options.json and options.format not in (None, "json"):
+        raise LedgerError(f"--json contradicts --format {options.format}. Give one of them.")
+    ending = options.out.suffix.lower().lstrip(".") if options.out else ""
+    form: str = "json" if options.json else options.format or (ending if ending in WRITERS else "table")
+    if form == "parquet" and not options.out:
+        raise LedgerError("Parquet is not text, so it needs a file: add --out FILE.")
+    return form
+
+
+def _require_replaceable(file: Path, run: str) -> None:
+    ledger = locate(run).file
+    if ledger and str(file.resolve()) in (f"{ledger}{ending}" for ending in ("", "-journal", ".lock")):
+        raise LedgerError(f"Cannot write to {file}: it belongs to the ledger.")
+    if file.exists() and not file.is_file():
+        raise LedgerError(f"Cannot write to {file}: it is not a regular file.")
+
+
+def _staging(target: Path | None) -> TemporaryDirectory[str]:
+    """On the target's file system, so that a result can be renamed into place."""
+    folder = target and (target if target.is_dir() else target.parent).resolve()
+    try:
+        return TemporaryDirectory(prefix=".replay-", dir=folder)
+    except OSError as error:
+        raise LedgerError(f"Cannot write in {folder or 'the temporary folder'}: {error.strerror}.") from None
+
+
+def _described(connection: Connection, view: str) -> dict[str, Any]:
+    [(rows,)] = connection.execute(f"SELECT count(*) FROM {view}").fetchall()
+    return {"view": view, "rows": rows, "columns": Query(connection, f"FROM {view}").columns()}
+
+
+def _view_as_text(view: dict[str, Any]) -> str:
+    heading = f"{view['view']} ({counted(view['rows'], 'row')})"
+    if "file" in view:
+        return f"{heading}: {console.printable(view['file'])}"
+    return f"{heading}\n{_paragraph(', '.join(view['columns']))}"
+
+
+def _audits_as_text(results: list[dict[str, Any]]) -> str:
+    tally = Counter(result["status"] for result in results)
+    closing = ", ".join(f"{count} {status}" for status, count in sorted(tally.items()))
+    return "\n\n".join([*map(_audit_as_text, results), f"{counted(len(results), 'audit')}: {closing}."])
+
+
+def _audit_as_text(result: dict[str, Any]) -> str:
+    lines = [
+        f"{result['status'].upper()}  {result['question']} ({result['name']})",
+        _paragraph(result["verdict"]),
+    ]
+    if result["status"] in ("failed", "noted") and (rows := result["rows"]):
+        lines += ["", as_table(list(rows[0]), rows[:_EVIDENCE_ROWS], indent="    ")]
+        if len(rows) > _EVIDENCE_ROWS:
+            lines.append("    … --json has more.")
+    return "\n".join(lines)
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(console.printable(text), _WIDTH, initial_indent="    ", subsequent_indent="    ")

@@ -1,0 +1,68 @@
+"""Brings a DuckDB file up to a ledger's head."""
+
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import duckdb
+
+from ledger.history import History
+from ledger.storage.store import Store
+from replay.sql.engine import Connection, append, open_database, script
+from replay.sql.projection import Tables, batches, present
+
+_GROWING = (
+    *("events", "steps", "proposals", "episodes", "assignments"),
+    *("comparisons", "statistics", "transitions", "evaluations"),
+)
+
+
+class Source(NamedTuple):
+    """What a file was made from. `stamp` changes with every write to an SQLite ledger."""
+
+    format: str
+    position: int
+    hash: str
+    stamp: str
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        made_by = f"{version('skill-ledger')} {duckdb.__version__} {script('tables.sql')}"
+        stat = store.location.file.stat() if store.location.file else None
+        stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}" if stat else ""
+        return cls(sha256(made_by.encode()).hexdigest(), store.head.position, store.head.hash, stamp)
+
+    def leads_to(self, newer: "Source", store: Store) -> bool:
+        """Whether the ledger has grown from here. One that changed without growing was edited or replaced."""
+        grown = self.format == newer.format and self.position < newer.position
+        return grown and store.link_at(self.position).hash == self.hash
+
+
+def refresh(file: Path, store: Store, source: Source, after: int) -> None:
+    """Add the commits after a position. With 0, the file is a new one."""
+    history = History(store)
+    with open_database(file) as connection:
+        connection.begin()
+        if not after:
+            connection.execute(script("tables.sql"))
+        for tables in batches(history, after):
+            for table, rows in tables.items():
+                append(connection, table, rows)
+        _mark_set_aside(connection, history, after)
+        replaced: Tables = {**present(history), "source": [source._asdict()]}
+        for table, rows in replaced.items():
+            connection.execute(f"TRUNCATE {table}")
+            append(connection, table, rows)
+        connection.commit()
+        connection.execute("CHECKPOINT")
+
+
+def _mark_set_aside(connection: Connection, history: History, after: int) -> None:
+    """`History.counts`, applied to the rows that are already there."""
+    marks = [f"({at}, {mark.first_step})" for at, mark in history.set_aside.items() if at > after]
+    for table in _GROWING if marks else ():
+        connection.execute(
+            f"UPDATE {table} SET set_aside = true WHERE EXISTS (FROM (VALUES {', '.join(marks)}) "
+            "marks (mark, first_step) WHERE position < mark AND step >= first_step)"
+        )

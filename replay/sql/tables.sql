@@ -1,0 +1,70 @@
+-- What the cache holds. Free text and vectors can be erased from a ledger, so only their digests are here.
+
+CREATE TABLE source (format TEXT, position BIGINT, hash TEXT, stamp TEXT);
+
+CREATE TABLE settings (
+    rules TEXT, embedder TEXT, training_split TEXT, last_step INTEGER, head TEXT,
+    injection_probability DOUBLE, discount DOUBLE, min_evidence BIGINT, confidence DOUBLE,
+    min_mastery DOUBLE, capacity BIGINT, admissions_per_step BIGINT, duplicate_similarity DOUBLE,
+    min_similarity DOUBLE, candidates BIGINT, selected BIGINT, relevance_weight DOUBLE, exploration DOUBLE
+);
+
+CREATE TABLE standings (
+    skill TEXT, status TEXT, admitted INTEGER, exited INTEGER, evidence INTEGER, exposure INTEGER,
+    recent_comparisons DOUBLE, utility DOUBLE, utility_se DOUBLE, mastery DOUBLE, mastery_se DOUBLE
+);
+
+-- The rest only grow. Assignments, most of a ledger, are not kept a second time in `events`.
+
+CREATE TABLE events (
+    position BIGINT, step INTEGER, kind TEXT, data JSON, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);
+
+CREATE TABLE steps (
+    step INTEGER, episodes INTEGER, successes INTEGER, assignments INTEGER, uncounted INTEGER,
+    admitted INTEGER, rejected INTEGER, removed INTEGER, retired INTEGER, evicted INTEGER,
+    task_pool INTEGER, step_pool INTEGER, closed_at TIMESTAMP,
+    position BIGINT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);
+
+CREATE TABLE proposals (
+    step INTEGER, skill TEXT, level TEXT, family TEXT, author TEXT, source_episodes TEXT[],
+    text TEXT, vector TEXT, embedder TEXT,
+    position BIGINT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);
+
+CREATE TABLE episodes (
+    step INTEGER, episode TEXT, group_id TEXT, family TEXT, success BOOLEAN, reserved TEXT,
+    reward DOUBLE, turns BIGINT, task_id TEXT, task TEXT,
+    position BIGINT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);
+
+CREATE TABLE assignments (
+    step INTEGER, episode TEXT, group_id TEXT, skill TEXT, level TEXT, injected BOOLEAN, success BOOLEAN,
+    probability DOUBLE, draw TEXT, turn INTEGER, similarity DOUBLE, score DOUBLE, counted BOOLEAN,
+    position BIGINT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);
+
+CREATE TABLE comparisons (
+    step INTEGER, group_id TEXT, skill TEXT,
+    treated INTEGER, treated_wins INTEGER, withheld INTEGER, withheld_wins INTEGER,
+    difference DOUBLE, weight DOUBLE,
+    position BIGINT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);
+
+CREATE TABLE statistics (
+    step INTEGER, skill TEXT, level TEXT, status TEXT, evidence INTEGER, exposure INTEGER,
+    recent_comparisons DOUBLE, utility DOUBLE, utility_se DOUBLE, mastery DOUBLE, mastery_se DOUBLE,
+    position BIGINT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);
+
+CREATE TABLE transitions (
+    step INTEGER, skill TEXT, level TEXT, from_status TEXT, to_status TEXT, rule TEXT,
+    conditions STRUCT(quantity TEXT, value DOUBLE, relation TEXT, threshold DOUBLE, holds BOOLEAN)[],
+    position BIGINT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);
+
+CREATE TABLE evaluations (
+    step INTEGER, mode TEXT, split TEXT, task_id TEXT, family TEXT, success BOOLEAN, skills TEXT[],
+    position BIGINT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+);

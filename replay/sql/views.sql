@@ -1,0 +1,47 @@
+-- The views that docs/sql.md describes. {shown} is the condition on rows: which steps are to be seen.
+
+CREATE VIEW events AS
+SELECT * FROM cache.events WHERE {shown}
+UNION ALL
+SELECT position, step, 'assigned', to_json(struct_pack(
+    episode, skill, injected, probability, draw, turn, similarity, score
+)), attempt, set_aside
+FROM cache.assignments WHERE {shown}
+ORDER BY position;
+
+CREATE VIEW steps AS
+SELECT step, episodes, successes, successes / nullif(episodes, 0) AS success_rate,
+    * EXCLUDE (step, episodes, successes)
+FROM cache.steps WHERE {shown};
+
+CREATE VIEW skills AS
+SELECT
+    proposal.skill, title, level, family,
+    CASE WHEN set_aside THEN 'set aside' ELSE coalesce(status, 'rejected') END AS status,
+    step AS proposed, standing.* EXCLUDE (skill, status),
+    principle, when_to_apply, author, source_episodes, nearest_retired, nearest_retired_similarity,
+    proposal.position, attempt, set_aside
+FROM cache.proposals proposal
+LEFT JOIN cache.standings standing ON standing.skill = proposal.skill AND NOT set_aside
+LEFT JOIN fresh.skill_texts ON digest = text
+LEFT JOIN fresh.resemblances ON resemblances.position = proposal.position
+WHERE {shown}
+ORDER BY proposal.position;
+
+CREATE VIEW episodes AS
+SELECT episodes.* REPLACE (content AS task)
+FROM cache.episodes LEFT JOIN fresh.task_texts ON digest = task
+WHERE {shown}
+ORDER BY position;
+
+CREATE VIEW assignments AS FROM cache.assignments WHERE {shown};
+
+CREATE VIEW comparisons AS FROM cache.comparisons WHERE {shown};
+
+CREATE VIEW statistics AS FROM cache.statistics WHERE {shown};
+
+CREATE VIEW transitions AS FROM cache.transitions WHERE {shown} ORDER BY position, skill;
+
+CREATE VIEW evaluations AS FROM cache.evaluations WHERE {shown};
+
+CREATE VIEW settings AS FROM cache.settings;
