@@ -61,6 +61,11 @@ class History:
         found = self.entries(topic=event_type.kind)
         return [(step, event) for _, step, event in found if isinstance(event, event_type)]
 
+    def proposals(self) -> list[tuple[int, ev.SkillProposed]]:
+        """They are indexed by skill, so this scans the run."""
+        found = self.entries(without=[kind for kind in ev.EVENT_TYPES if kind != ev.SkillProposed.kind])
+        return [(step, event) for _, step, event in found if isinstance(event, ev.SkillProposed)]
+
     def acts(self) -> Iterator[RecordedAct]:
         """Operators' acts, each import with its proposals."""
         for position, step, event in self.entries(topic=ev.OperatorActed.kind):
@@ -85,9 +90,9 @@ class History:
         index = bisect_left(self._closings, (step, 0))
         return self._closings[index][1] if index < len(self._closings) else self.head.position
 
-    def facts_of(self, step: int) -> list[ev.Event]:
+    def facts_of(self, step: int, without: Collection[str] = ()) -> list[ev.Event]:
         """A step's events up to its closing, or so far."""
-        found = self.entries(self.end_of(step - 1), self.end_of(step))
+        found = self.entries(self.end_of(step - 1), self.end_of(step), without=without)
         return [entry.event for entry in found if entry.step == step]
 
     def library(self, step: int | None = None) -> Library:

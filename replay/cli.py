@@ -3,39 +3,89 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from ledger import console
+from ledger.errors import LedgerError
 from ledger.history import History
+from ledger.skills import LEVELS
 from ledger.storage.store import Store
 from replay.checks import report_as_text
-from replay.listing import event_schema, listing
+from replay.comparison import comparisons_as_text, episodes_behind
+from replay.diff import diff, diff_as_text
+from replay.events import event_schema, list_events
+from replay.names import find_skill
 from replay.narration import narrate
-from replay.state import state, state_as_text
+from replay.report.cli import add_report_command
+from replay.skills import SORT_KEYS, Filter, list_skills, skills_as_text
+from replay.sql.cli import add_sql_commands
+from replay.state import STATUSES, state, state_as_text
+from replay.summary import summary, summary_as_text
 from replay.verify import verify
-from replay.why import examples, why
+from replay.whatif import whatif, whatif_as_text
+from replay.why import WEIGHTIEST, Explainer
+
+
+@contextmanager
+def _history(options: argparse.Namespace) -> Iterator[History]:
+    with Store(options.run) as store:
+        yield History(store, getattr(options, "position", None))
+
+
+def summary_command(options: argparse.Namespace) -> None:
+    """The run on one screen."""
+    with _history(options) as history:
+        console.show(summary(history), summary_as_text, options.json)
 
 
 def state_command(options: argparse.Namespace) -> None:
     """The library after a step."""
-    with Store(options.run) as store:
-        result = state(History(store, options.position), options.step)
-    console.show(result, partial(state_as_text, limit=options.top), options.json)
+    with _history(options) as history:
+        console.show(state(history, options.step), partial(state_as_text, limit=options.top), options.json)
+
+
+def skills_command(options: argparse.Namespace) -> None:
+    """The skills, filtered and sorted."""
+    wanted = Filter(options.status, options.level, options.family, options.text)
+    with _history(options) as history:
+        skills = list_skills(history, options.step, wanted, options.sort, options.reverse)
+    console.show(skills[: options.top], skills_as_text, options.json)
+
+
+def diff_command(options: argparse.Namespace) -> None:
+    """What changed between two steps."""
+    with _history(options) as history:
+        result = diff(history, options.first, options.second)
+    console.show(result, partial(diff_as_text, limit=options.top), options.json)
 
 
 def why_command(options: argparse.Namespace) -> None:
     """Why a skill was kept, retired, removed, evicted or rejected."""
-    with Store(options.run) as store:
-        history = History(store, options.position)
-        if options.skill is not None:
-            console.show(why(history, options.skill, options.step), narrate, options.json)
+    with _history(options) as history:
+        explainer = Explainer(history, options.step, None if options.all_comparisons else WEIGHTIEST)
+        if options.comparison and options.skill is None:
+            raise LedgerError("--comparison needs a SKILL.")
+        if options.comparison:
+            skill = find_skill(history, explainer.library, options.skill)
+            found = episodes_behind(history, skill, *options.comparison)
+            console.show(found, comparisons_as_text, options.json)
+        elif options.skill is not None:
+            console.show(explainer.explain(options.skill), narrate, options.json)
         else:
-            results = [why(history, skill, options.step) for skill in examples(history, options.step)]
+            results = [explainer.explain(skill) for skill in explainer.examples()]
             rule = f"\n\n{'-' * 100}\n\n"
             console.show(
                 results, lambda each: rule.join(map(narrate, each)) or "There are no skills.", options.json
             )
+
+
+def whatif_command(options: argparse.Namespace) -> None:
+    """The recorded evidence under other settings or rules."""
+    with _history(options) as history:
+        result = whatif(history, options.rules, options.set)
+    console.show(result, partial(whatif_as_text, limit=options.top), options.json)
 
 
 def verify_command(options: argparse.Namespace) -> int:
@@ -48,8 +98,8 @@ def verify_command(options: argparse.Namespace) -> int:
 
 def events_command(options: argparse.Namespace) -> None:
     """The events themselves, as JSON Lines, or with --json as one list."""
-    with Store(options.run) as store:
-        lines = map(json.dumps, listing(History(store), options.step, set_aside=options.set_aside))
+    with _history(options) as history:
+        lines = map(json.dumps, list_events(history, options.step, set_aside=options.set_aside))
         if options.json:
             print("[")
             sys.stdout.writelines(f"{',' if number else ''}{line}\n" for number, line in enumerate(lines))
@@ -69,31 +119,64 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _step_and_group(text: str) -> tuple[int, str | None]:
+    step, _, group = text.partition(":")
+    return _positive(step), group or None
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("replay", description="Read a skill ledger. Needs no model or network.")
+    parser = console.Parser("replay", description="Read a skill ledger. Needs no model or network.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, action: console.Action) -> argparse.ArgumentParser:
+    def add(
+        name: str, action: console.Action, *, past: bool = False, top: str = ""
+    ) -> argparse.ArgumentParser:
         command = console.add_command(commands, name, action)
         command.add_argument("run", metavar="RUN", help=console.RUN_HELP)
+        if past:
+            command.add_argument(
+                "--step", type=int, metavar="N", help="after this step (the last closed one)"
+            )
+            command.add_argument(
+                "--position",
+                type=_positive,
+                metavar="P",
+                help="as it stood at this event, before later rewinds",
+            )
+        if top:
+            command.add_argument("--top", type=_positive, metavar="N", help=f"print only N {top}")
         return command
 
-    state_parser, why_parser = add("state", state_command), add("why", why_command)
-    state_parser.add_argument("--top", type=_positive, metavar="N", help="print only N skills of each status")
-    why_parser.add_argument(
-        "skill", metavar="SKILL", nargs="?", help="its id; without it, one skill of each fate"
-    )
-    for command in (state_parser, why_parser):
-        command.add_argument("--step", type=int, metavar="N", help="after this step (the last closed one)")
-        command.add_argument(
-            "--position",
-            type=_positive,
-            metavar="P",
-            help="as the ledger stood at this event, before later rewinds",
-        )
+    add("summary", summary_command)
+    add("state", state_command, past=True, top="skills of each status")
+
+    option = add("skills", skills_command, past=True, top="skills").add_argument
+    option("--status", type=str.lower, choices=STATUSES, action="append", default=[], help="may be repeated")
+    option("--level", type=str.lower, choices=LEVELS)
+    option("--family", metavar="NAME")
+    option("--text", metavar="WORDS", default="", help="all must occur in the skill's id or text")
+    option("--sort", type=str.lower, choices=SORT_KEYS, default="admitted")
+    option("--reverse", action="store_true")
+
+    option = add("diff", diff_command, top="skills of each section").add_argument
+    option("first", metavar="A", type=int, help="a step")
+    option("second", metavar="B", type=int, help="another step")
+
+    option = add("why", why_command, past=True).add_argument
+    option("skill", metavar="SKILL", nargs="?", help="its id or part of its title; else, one of each fate")
+    option("--all-comparisons", action="store_true", help=f"not only the {WEIGHTIEST} that weighed most")
+    option("--comparison", type=_step_and_group, metavar="STEP[:GROUP]", help="the episodes behind it")
+
+    option = add("whatif", whatif_command, top="skills").add_argument
+    option("--rules", metavar="NAME", help="another rule set")
+    option("--set", metavar="NAME=VALUE", action="append", default=[], help="change a setting")
+
     add("verify", verify_command).add_argument("--head", metavar="HASH", help="the hash that the run printed")
-    events_parser = add("events", events_command)
-    events_parser.add_argument("--step", type=int, metavar="N", help="only this step's")
-    events_parser.add_argument("--set-aside", action="store_true", help="those that were set aside instead")
+    add_sql_commands(commands)
+    add_report_command(commands)
+
+    option = add("events", events_command).add_argument
+    option("--step", type=int, metavar="N", help="only this step's")
+    option("--set-aside", action="store_true", help="those that were set aside instead")
     console.add_command(commands, "schema", schema_command)
     return console.run(parser, arguments)

@@ -1,11 +1,10 @@
 """The result of `why`, in words."""
 
-import textwrap
 from collections.abc import Iterator
 
 from ledger.console import printable
 from replay.state import Json
-from replay.text import ERASED, counted, plus_minus, table
+from replay.text import ERASED, counted, plus_minus, table, wrapped
 
 _QUANTITIES = {
     "evidence": ("comparisons so far", ""),
@@ -38,18 +37,14 @@ def narrate(why: Json) -> str:
     return "\n\n".join(text for section in sections if (text := "\n".join(section)))
 
 
-def _wrapped(text: str, indent: str = "  ") -> str:
-    return textwrap.fill(printable(text), 100, initial_indent=indent, subsequent_indent=indent)
-
-
 def _heading(why: Json) -> Iterator[str]:
     family = f", family {why['family']}" if why["family"] else ""
-    yield _wrapped(f"{why['id']}: {why['title'] or ERASED} ({why['level']} level{family})", "")
+    yield wrapped(f"{why['id']}: {why['title'] or ERASED} ({why['level']} level{family})", "")
     if why["title"]:
-        yield _wrapped(f"Principle: {why['principle']}", "  | ")
-        yield _wrapped(f"When: {why['when_to_apply']}", "  | ")
+        yield wrapped(f"Principle: {why['principle']}", "  | ")
+        yield wrapped(f"When: {why['when_to_apply']}", "  | ")
     yield ""
-    yield _wrapped(
+    yield wrapped(
         _rejection(why) if why["status"] == "rejected" else _VERDICTS[why["status"]].format(**why), ""
     )
 
@@ -69,24 +64,24 @@ def _rejection(why: Json) -> str:
 def _origin(why: Json) -> Iterator[str]:
     origin, admission = why["origin"], why["admission"]
     yield "Where it came from"
-    yield _wrapped(f"Proposed at step {origin['step']} by {origin['author']}.")
+    yield wrapped(f"Proposed at step {origin['step']} by {origin['author']}.")
     for episode in origin["episodes"]:
         outcome = "solved" if episode["success"] else "failed"
         turn = origin["error_turn"] if not episode["success"] else None
         error = f" It placed the first error at turn {turn}." if turn else ""
-        yield _wrapped(
+        yield wrapped(
             f'It read the {outcome} episode {episode["id"]} of "{episode["task"] or ERASED}"{error}'
         )
-    yield _wrapped(
+    yield wrapped(
         f"{'Rejected' if why['status'] == 'rejected' else 'Admitted'} by the rule {admission['rule']}:"
     )
     yield from _conditions(admission["conditions"], why)
     if nearest := admission["nearest"]:
-        yield _wrapped(f"The nearest was {nearest['id']}: {nearest['title'] or ERASED}")
+        yield wrapped(f"The nearest was {nearest['id']}: {nearest['title'] or ERASED}")
     if admission["compared_by"] == "text":
-        yield _wrapped("It had no embedding, so only equal text could count as a duplicate.")
+        yield wrapped("It had no embedding, so only equal text could count as a duplicate.")
     elif not nearest:
-        yield _wrapped("There was no skill to compare it with.")
+        yield wrapped("There was no skill to compare it with.")
 
 
 def _figures(why: Json) -> Iterator[str]:
@@ -94,12 +89,49 @@ def _figures(why: Json) -> Iterator[str]:
         return
     yield "What was measured"
     episodes, groups = counted(why["exposure"], "episode"), counted(why["evidence"], "group")
-    yield _wrapped(f"Selected in {episodes}; {groups} compared episodes with and without it.")
+    yield wrapped(f"Selected in {episodes}; {groups} compared episodes with and without it.")
     if why["evidence"]:
         utility = plus_minus(why["utility"], why["utility_se"], "+.3f")
-        yield _wrapped(f"Utility, the change in success when injected: {utility}")
+        yield wrapped(f"Utility, the change in success when injected: {utility}")
     if why["mastery"] is not None and why["exposure"]:
-        yield _wrapped(f"Mastery, success without it: {plus_minus(why['mastery'], why['mastery_se'], '.3f')}")
+        yield wrapped(f"Mastery, success without it: {plus_minus(why['mastery'], why['mastery_se'], '.3f')}")
+    yield from map(wrapped, [*_showing(why), *_outlook(why)])
+
+
+def _showing(why: Json) -> Iterator[str]:
+    best, margin = why["best"], f"{why['settings']['confidence']:g} standard errors above 0"
+    if why["helps"]:
+        yield f"It measurably helps: its utility is over {margin}."
+    elif best and best["helped"]:
+        utility = plus_minus(best["utility"], best["utility_se"], "+.3f")
+        yield (
+            f"It once helped: at step {best['step']}, its utility was {utility}, over {margin}. "
+            "That is its best step of many, so some of the gain may be luck."
+        )
+    elif why["exit"]:
+        yield f"It never measurably helped: out of incubation, its utility was at no step over {margin}."
+
+
+def _outlook(why: Json) -> Iterator[str]:
+    if not (outlook := why["outlook"]):
+        return
+    if outlook["comparisons"] is None:
+        yield "It is undecided. While its utility stays at 0, no number of episodes can show help or harm."
+        return
+    goal = {
+        "verdict": f"If its utility and spread hold, a verdict of {'help' if why['utility'] > 0 else 'harm'}",
+        "maturity": "The end of its incubation",
+    }[outlook["goal"]]
+    need = counted(outlook["comparisons"], "more comparison")
+    if outlook["episodes"]:
+        need = f"about {counted(outlook['episodes'], 'more episode')} that select it ({need})"
+    yield f"It is undecided. {goal} needs {need}."
+    if why["status"] == "quarantined":
+        yield "None will come while it is in quarantine."
+    elif outlook["steps"]:
+        yield f"At the pace that it is selected, that takes about {counted(outlook['steps'], 'step')}."
+    elif why["evidence"]:
+        yield "At the pace that it is selected, that never comes: discounting forgets evidence too fast."
 
 
 def _exits(why: Json) -> Iterator[str]:
@@ -124,10 +156,11 @@ def _conditions(conditions: list[Json], why: Json) -> Iterator[str]:
 
 
 def _distinct(value: float | None, threshold: float) -> tuple[str, str]:
-    """Both numbers, with as many places as it takes to tell them apart."""
+    """Both numbers, with as many places as it takes to show a setting whole and to tell them apart."""
+    least = next((places for places in range(3, 7) if round(threshold, places) == threshold), 3)
     if value is None:
-        return "undefined", f"{round(threshold, 3):g}"
-    places = next((places for places in range(3, 10) if round(value, places) != round(threshold, places)), 3)
+        return "undefined", f"{round(threshold, least):.12g}"
+    places = next((n for n in range(least, 10) if round(value, n) != round(threshold, n)), least)
     return f"{round(value, places) + 0:.12g}", f"{round(threshold, places) + 0:.12g}"
 
 
@@ -150,12 +183,12 @@ def _comparisons(why: Json) -> Iterator[str]:
     yield table(
         ["step", "group", "won with", "won without", "difference", "weight", "adds to utility"], rows, "  "
     )
+    first = why["comparisons"][0]
+    yield wrapped(f"For the episodes behind one, add --comparison {first['step']}:{first['group']}")
 
 
 def _acts(why: Json) -> Iterator[str]:
     if why["acts"]:
         yield "Operators' acts"
     for act in why["acts"]:
-        yield _wrapped(
-            f"After step {act['step']}, {act['act']} by {act['author']}: {act['reason'] or ERASED}"
-        )
+        yield wrapped(f"After step {act['step']}, {act['act']} by {act['author']}: {act['reason'] or ERASED}")

@@ -10,18 +10,23 @@ from ledger.skills import SkillText
 from replay.text import ERASED, plus_minus, table
 
 Json = dict[str, Any]
+STATUSES = ("active", "incubating", "quarantined", "retired", "removed", "evicted", "rejected")
 
 
 def state(history: History, step: int | None = None) -> Json:
-    """Every skill admitted up to the step, in that order, those that have left included."""
     library = history.library(step)
-    skills = sorted([*library.members.values(), *library.departed.values()], key=lambda skill: skill.number)
-    texts, rules = skill_texts(history.store, (skill.text for skill in skills)), library.rules
     return {
         "step": library.step,
         "baselines": {family: baseline.rate for family, baseline in sorted(library.baselines.items())},
-        "skills": [skill_state(library, rules, skill, texts.get(skill.text)) for skill in skills],
+        "skills": skill_states(history, library),
     }
+
+
+def skill_states(history: History, library: Library) -> list[Json]:
+    """Every skill admitted so far, in that order, those that have left included."""
+    skills = sorted([*library.members.values(), *library.departed.values()], key=lambda skill: skill.number)
+    texts, rules = skill_texts(history.store, (skill.text for skill in skills)), library.rules
+    return [skill_state(library, rules, skill, texts.get(skill.text)) for skill in skills]
 
 
 def skill_state(library: Library, rules: Rules, skill: Skill, text: SkillText | None) -> Json:
@@ -47,22 +52,18 @@ def text_fields(text: SkillText | None) -> Json:
     return dict(text) if text else dict.fromkeys(SkillText.model_fields)
 
 
-_ORDER = ("active", "incubating", "quarantined", "retired", "removed", "evicted")
-
-
 def state_as_text(result: Json, limit: int | None = None) -> str:
     """By status, the most decisive first. `limit` bounds the rows of each status."""
     counts = Counter(skill["status"] for skill in result["skills"])
-    tally = ", ".join(f"{counts[status]} {status}" for status in _ORDER if counts[status])
+    tally = ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status])
     if not tally:
         return f"After step {result['step']}, no skill has been admitted."
-    rows: list[list[str]] = []
-    for status in _ORDER:
+    rows: list[Json] = []
+    for status in STATUSES:
         skills = [skill for skill in result["skills"] if skill["status"] == status]
         skills.sort(key=lambda skill: skill["utility"], reverse=status != "removed")
-        rows += map(_row, skills[:limit])
-    header = ["skill", "level", "status", "steps", "evidence", "utility", "mastery", "title"]
-    lines = [f"After step {result['step']}: {tally}.", "", table(header, rows), ""]
+        rows += skills[:limit]
+    lines = [f"After step {result['step']}: {tally}.", "", skill_table(rows), ""]
     if hidden := len(result["skills"]) - len(rows):
         lines.append(f"{hidden} more skills are not shown; leave out --top to see them.")
     lines += [
@@ -72,12 +73,18 @@ def state_as_text(result: Json, limit: int | None = None) -> str:
     return "\n".join(lines)
 
 
+def skill_table(skills: list[Json], indent: str = "") -> str:
+    header = ["skill", "level", "family", "status", "steps", "evidence", "utility", "mastery", "title"]
+    return table(header, [_row(skill) for skill in skills], indent)
+
+
 def _row(skill: Json) -> list[str]:
     return [
         skill["id"],
         skill["level"],
+        (skill["family"] or "")[:24],
         skill["status"],
-        f"{skill['admitted']}-{skill['exited'] or ''}",
+        "" if skill["admitted"] is None else f"{skill['admitted']}-{skill['exited'] or ''}",
         str(skill["evidence"]),
         plus_minus(skill["utility"], skill["utility_se"], "+.3f"),
         plus_minus(skill["mastery"], skill["mastery_se"], ".2f"),

@@ -1,5 +1,6 @@
 """Small pieces of plain-text layout."""
 
+import textwrap
 from collections.abc import Sequence
 
 from ledger.console import printable
@@ -11,6 +12,10 @@ def plus_minus(value: float | None, error: float | None, form: str) -> str:
     if value is None:
         return ""
     return format(value, form) + ("" if error is None else f" ± {error:{form.lstrip('+')}}")
+
+
+def wrapped(text: str, indent: str = "  ") -> str:
+    return textwrap.fill(printable(text), 100, initial_indent=indent, subsequent_indent=indent)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], indent: str = "") -> str:

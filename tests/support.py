@@ -41,6 +41,13 @@ def as_json(program, *arguments):
     return json.loads(result.out)
 
 
+def replay_text(*arguments):
+    """What a replay command prints, on one line."""
+    result = cli("replay", *arguments)
+    assert result.status == 0, result.err
+    return " ".join(result.out.split())
+
+
 def command(program, *arguments):
     """The arguments that start one of the three commands as a process."""
     start = f"import sys; from {program}.cli import main; sys.exit(main())"

@@ -5,21 +5,7 @@ import pytest
 from pytest import approx
 
 from ledger import Origin, SkillText
-from replay import why as why_module
-from tests.support import as_json, candidate, cli, open_ledger, play, write_story
-
-
-@pytest.fixture(scope="module")
-def story(tmp_path_factory):
-    run = tmp_path_factory.mktemp("story")
-    write_story(run)
-    return run
-
-
-def text(*arguments):
-    result = cli("replay", *arguments)
-    assert result.status == 0, result.err
-    return " ".join(result.out.split())
+from tests.support import as_json, candidate, cli, open_ledger, play, replay_text
 
 
 def test_state_lists_every_skill_ever_admitted(story):
@@ -32,8 +18,10 @@ def test_state_lists_every_skill_ever_admitted(story):
         0,
         0,
     ]
-    assert "After step 6: 1 active, 1 incubating, 1 retired, 1 removed, 1 evicted." in text("state", story)
-    assert "2 more skills are not shown" in text("state", story, "--step", 0, "--top", 1)
+    assert "After step 6: 1 active, 1 incubating, 1 retired, 1 removed, 1 evicted." in replay_text(
+        "state", story
+    )
+    assert "2 more skills are not shown" in replay_text("state", story, "--step", 0, "--top", 1)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +37,7 @@ def test_state_lists_every_skill_ever_admitted(story):
     ],
 )
 def test_why_covers_every_fate(skill, phrases, story):
-    told = text("why", story, skill)
+    told = replay_text("why", story, skill)
     assert [phrase for phrase in phrases if phrase not in told] == []
 
 
@@ -66,14 +54,13 @@ def test_a_kept_skill_fails_a_condition_of_every_exit(story):
 def test_an_earlier_step_knows_nothing_of_a_later_exit(story):
     why = as_json("replay", "why", story, "removed", "--step", 0)
     assert (why["status"], why["exit"], why["comparisons"]) == ("incubating", None, [])
-    assert "does not apply at step level" in text("why", story, "removed", "--step", 0)
+    assert "does not apply at step level" in replay_text("why", story, "removed", "--step", 0)
 
 
 @pytest.mark.parametrize("skill", ["good", "removed"])
-def test_the_contributions_of_all_comparisons_add_up_to_the_utility(skill, story, monkeypatch):
+def test_the_contributions_of_all_comparisons_add_up_to_the_utility(skill, story):
     shown = as_json("replay", "why", story, skill)["comparisons"]
-    monkeypatch.setattr(why_module, "WEIGHTIEST", 1000)
-    why = as_json("replay", "why", story, skill)
+    why = as_json("replay", "why", story, skill, "--all-comparisons")
     contributions = [row["contribution"] for row in why["comparisons"]]
     assert len(contributions) == why["evidence"] and sum(contributions) == approx(why["utility"])
     assert [abs(row["contribution"]) for row in shown] == sorted(map(abs, contributions), reverse=True)[:5]
@@ -95,7 +82,30 @@ def test_why_reaches_the_episode_that_a_skill_came_from(run):
         ledger.close_step([candidate("a", origin=Origin("a model", ("g1.2",), "the prompt", "the reply", 3))])
     origin = as_json("replay", "why", run, "a")["origin"]
     assert (origin["shown"], origin["reply"]) == ("the prompt", "the reply")
-    assert 'the failed episode g1.2 of "heat the egg"' in text("why", run, "a")
+    assert 'the failed episode g1.2 of "heat the egg"' in replay_text("why", run, "a")
+
+
+@pytest.mark.parametrize(("name", "skill"), [("GOOD", "good"), ("evict", "evicted"), ("emove", "removed")])
+def test_a_skill_is_named_by_id_or_by_part_of_its_title(name, skill, story):
+    assert as_json("replay", "why", story, name)["id"] == skill  # the rejected "copy" has the last title too
+
+
+def test_every_comparison_leads_to_its_episodes(story):
+    for row in as_json("replay", "why", story, "good", "--all-comparisons")["comparisons"]:
+        (found,) = as_json("replay", "why", story, "good", "--comparison", f"{row['step']}:{row['group']}")
+        for injected, arm in ((True, "treated"), (False, "withheld")):
+            wins = [each["success"] for each in found["episodes"] if each["injected"] == injected]
+            assert (len(wins), sum(wins)) == (row[arm], row[f"{arm}_wins"])
+        for each in found["episodes"]:
+            assert each["success"] == (each["injected"] and "removed" not in each["also_injected"])
+    told = replay_text("why", story, "good", "--comparison", 1)
+    assert told.count("Task: heat the egg") == 4 and "g0.0 withheld 0 lost" in told
+
+
+def test_a_threshold_is_shown_whole(tmp_path):
+    with open_ledger(tmp_path, duplicate_similarity=0.9999) as ledger:
+        ledger.close_step([candidate("a"), candidate("b")])
+    assert "needs below 0.9999" in replay_text("why", tmp_path, "b")
 
 
 def test_skill_text_cannot_drive_the_terminal(tmp_path):
@@ -108,6 +118,10 @@ def test_skill_text_cannot_drive_the_terminal(tmp_path):
         ["why", tmp_path, "a"],
         ["why", tmp_path, "a", "--json"],
         ["events", tmp_path],
+        ["summary", tmp_path],
+        ["skills", tmp_path],
+        ["diff", tmp_path, 0, 1],
+        ["whatif", tmp_path, "--set", "admissions_per_step=0"],
     ):
         assert all(line.isprintable() for line in cli("replay", *arguments).out.split("\n"))
 
@@ -119,6 +133,12 @@ def test_skill_text_cannot_drive_the_terminal(tmp_path):
         (["good", "--step", 7], "it has 0 to 6"),
         (["good", "--step", -1], "it has 0 to 6"),
         (["young", "--step", 2], "was proposed at step 5"),
+        (["re"], "fits 2 skills: removed (removed); retired (retired)"),
+        ([""], "There is no skill ''"),
+        (["good", "--comparison", 9], "The nearest is at step 6"),
+        (["good", "--comparison", "1:g11"], "Did you mean 'g1'"),
+        (["capped", "--comparison", 1], "It has none at all"),
+        (["--comparison", 1], "needs a SKILL"),
     ],
 )
 def test_a_bad_question_gets_one_line(arguments, cause, story):
@@ -129,6 +149,6 @@ def test_a_bad_question_gets_one_line(arguments, cause, story):
 def test_reading_and_ingesting_load_no_model(story):
     program = (
         "import sys, ledger.cli, replay.cli; replay.cli.main(['why', sys.argv[1]]); "
-        "assert not {'torch', 'transformers', 'alembic'} & sys.modules.keys()"
+        "assert not {'torch', 'transformers', 'alembic', 'duckdb', 'plotly'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", program, story], check=True, capture_output=True)

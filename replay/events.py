@@ -9,7 +9,7 @@ from ledger.events import EVENT_TYPES
 from ledger.history import History
 
 
-def listing(history: History, step: int | None, *, set_aside: bool) -> Iterator[dict[str, Any]]:
+def list_events(history: History, step: int | None, *, set_aside: bool) -> Iterator[dict[str, Any]]:
     """The events that count, or else those that were set aside."""
     for position, of_step, event in history.recorded(0, history.head.position):
         if step in (None, of_step) and history.counts(position, of_step) != set_aside:

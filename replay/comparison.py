@@ -1,0 +1,82 @@
+"""The episodes behind one of a skill's comparisons."""
+
+from collections import defaultdict
+
+from ledger import events as ev
+from ledger.console import printable
+from ledger.decide import Facts
+from ledger.errors import LedgerError, suggestion
+from ledger.history import History, contents
+from ledger.rules.scoring import comparisons, contrast
+from replay.state import Json
+from replay.text import table
+
+
+def episodes_behind(history: History, skill: str, step: int, group: str | None = None) -> list[Json]:
+    """The skill's comparison in one group, or else each of those in the step."""
+    compared = {
+        at: {arms.group: arms for arms in comparisons(event.arms)}
+        for _, at, event in history.entries(topic=ev.skill_topic(skill))
+        if isinstance(event, ev.StatisticsUpdated) and comparisons(event.arms)
+    }
+    if step not in compared:
+        nearest = min(compared, key=lambda at: abs(at - step), default=None)
+        hint = "It has none at all." if nearest is None else f"The nearest is at step {nearest}."
+        raise LedgerError(f"The skill {skill!r} has no comparison at step {step}. {hint}")
+    groups = compared[step]
+    if group is not None and group not in groups:
+        hint = suggestion(group, groups) or f" It has one in {next(iter(groups))!r}."
+        raise LedgerError(f"The skill {skill!r} has no comparison in group {group!r} of step {step}.{hint}")
+    episodes = _episodes(history, skill, step)
+    return [
+        {"skill": skill, "step": step, **arms._asdict(), "difference": contrast(arms)[0]}
+        | {"episodes": episodes[name]}
+        for name, arms in groups.items()
+        if group in (None, name)
+    ]
+
+
+def _episodes(history: History, skill: str, step: int) -> dict[str, list[Json]]:
+    """By group, the episodes in which the skill was selected."""
+    facts = Facts().add(history.facts_of(step))
+    own = {each.episode: each for each in facts.assignments if each.skill == skill}
+    others = defaultdict(list)
+    for each in facts.assignments:
+        if each.injected and each.skill != skill:
+            others[each.episode].append(each.skill)
+    tasks = contents(history.store, (episode.task for episode in facts.episodes))
+    by_group = defaultdict(list)
+    for episode in facts.episodes:
+        if assignment := own.get(episode.episode):
+            task = tasks.get(episode.task or "")
+            by_group[episode.group].append(
+                episode.model_dump(exclude={"group"})
+                | assignment.model_dump(include={"injected", "probability", "draw", "turn"})
+                | {"task": task and task.decode(), "also_injected": others[episode.episode]}
+            )
+    return by_group
+
+
+def comparisons_as_text(results: list[Json]) -> str:
+    return "\n\n".join(map(_as_text, results))
+
+
+def _as_text(result: Json) -> str:
+    task = next((f" Task: {each['task']}" for each in result["episodes"] if each["task"]), "")
+    heading = (
+        "{skill} at step {step}, group {group}: won {treated_wins} of {treated} with it and "
+        "{withheld_wins} of {withheld} without, a difference of {difference:+.2f}."
+    )
+    rows = [
+        [
+            each["episode"],
+            "injected" if each["injected"] else "withheld",
+            f"{each['probability']:g}",
+            "won" if each["success"] else "lost",
+            str(each["turns"] or ""),
+            " ".join(each["also_injected"]),
+        ]
+        for each in sorted(result["episodes"], key=lambda each: not each["injected"])
+    ]
+    header = ["episode", "the skill was", "chance", "outcome", "turns", "also injected"]
+    return f"{printable(heading.format(**result) + task)}\n{table(header, rows, '  ')}"

@@ -1,0 +1,150 @@
+"""A run on one screen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from ledger import Settings
+from ledger import events as ev
+from ledger.history import History
+from ledger.library import Library
+from replay.evidence import helps, lower_bound
+from replay.state import STATUSES, Json, skill_states, skill_table
+from replay.text import counted, table, wrapped
+
+_SHOWN = 3
+
+
+def summary(history: History) -> Json:
+    library = history.library()
+    assert library.run is not None
+    closings = [event for _, event in history.all_of(ev.StepClosed)]
+    played = [closed for closed in closings if closed.episodes]
+    window = max(1, min(10, len(played) // 10))
+    skills = {skill["id"]: skill for skill in skill_states(history, library)}
+    helpful = _helpful(library)
+    harmful = sorted(library.banned, key=lambda skill: skills[skill]["utility"])
+    counts = Counter(skill["status"] for skill in skills.values()) + Counter(rejected=len(library.rejected))
+    return {
+        **library.run.model_dump(include={"rules", "seed", "embedder", "settings"}),
+        "policy": library.run.config.get("policy.model"),
+        "environment": library.run.config.get("environment.name"),
+        "head": history.head.hash,
+        "steps": library.step,
+        "episodes": library.episodes,
+        "assignments": sum(closed.assignments for closed in closings),
+        "uncounted_assignments": sum(closed.uncounted for closed in closings),
+        "early_success": _success(played[:window]),
+        "late_success": _success(played[-window:]),
+        "proposed": library.proposals,
+        "counts": {status: counts[status] for status in STATUSES},
+        "helpful": len(helpful),
+        "most_helpful": [skills[skill] for skill in helpful[:_SHOWN]],
+        "most_harmful": [skills[skill] for skill in harmful[:_SHOWN]],
+        "evaluations": _latest_evaluations(history),
+        "failed_reflections": len(history.all_of(ev.ReflectionFailed)),
+        "acts": len(history.all_of(ev.OperatorActed)),
+        "steps_set_aside": sum(mark.last_step - mark.first_step + 1 for mark in history.set_aside.values()),
+    }
+
+
+def _helpful(library: Library) -> list[str]:
+    """The surest first."""
+    rules = library.rules
+    standings = (library.standing(skill, rules) for skill in library.members.values())
+    found = {each.skill: lower_bound(each, rules) for each in standings if helps(each, rules)}
+    return sorted(found, key=lambda skill: -found[skill])
+
+
+def _success(closings: Sequence[ev.StepClosed]) -> Json | None:
+    if not closings:
+        return None
+    rate = sum(closed.successes for closed in closings) / sum(closed.episodes for closed in closings)
+    return {"first_step": closings[0].step, "last_step": closings[-1].step, "rate": rate}
+
+
+def _latest_evaluations(history: History) -> list[Json]:
+    outcomes: defaultdict[tuple[str, str, int], list[bool]] = defaultdict(list)
+    for _, event in history.all_of(ev.EpisodeEvaluated):
+        outcomes[event.split, event.mode, event.step].append(event.success)
+    latest = {
+        (split, mode): {"split": split, "mode": mode, "step": step}
+        | {"episodes": len(wins), "successes": sum(wins)}
+        for (split, mode, step), wins in sorted(outcomes.items())
+    }
+    return list(latest.values())
+
+
+def findings(result: Json) -> list[str]:
+    """What the run did, in a few sentences. Names in them are untrusted text."""
+    return [*_training_findings(result), *_library_findings(result), *_evaluation_findings(result)]
+
+
+def _training_findings(result: Json) -> Iterator[str]:
+    def success(window: Json) -> str:
+        first, last = window["first_step"], window["last_step"]
+        return f"{window['rate']:.0%} " + (
+            f"at step {last}" if first == last else f"in steps {first} to {last}"
+        )
+
+    size = f"{counted(result['steps'], 'step')} and {counted(result['episodes'], 'episode')}"
+    early, late = result["early_success"], result["late_success"]
+    if early is None:
+        yield "No episode has been played yet."
+    elif early == late:
+        yield f"Over {size}, training success was {success(late)}."
+    else:
+        yield f"Over {size}, training success went from {success(early)} to {success(late)}."
+
+
+def _library_findings(result: Json) -> Iterator[str]:
+    counts = result["counts"]
+    if not result["proposed"]:
+        yield "No skill was proposed."
+        return
+    held = counts["active"] + counts["incubating"] + counts["quarantined"]
+    yield (
+        f"Of {counted(result['proposed'], 'skill')} proposed, the rules admitted "
+        f"{result['proposed'] - counts['rejected']:,}, then removed {counts['removed']:,} as harmful, "
+        f"retired {counts['retired']:,} and evicted {counts['evicted']:,}."
+    )
+    yield (
+        f"The library holds {held:,}: {result['helpful']:,} measurably helping (utility over "
+        f"{result['settings']['confidence']:g} standard errors above 0), and {counts['incubating']:,} "
+        "with too little evidence to judge."
+    )
+
+
+def _evaluation_findings(result: Json) -> Iterator[str]:
+    modes = {"assisted": "with its skills", "free": "without skills"}
+    parts = defaultdict(list)
+    for each in result["evaluations"]:
+        rate = each["successes"] / each["episodes"]
+        parts[each["split"], each["step"]].append(
+            f"{rate:.0%} of {counted(each['episodes'], 'episode')} {modes[each['mode']]}"
+        )
+    for (split, step), said in parts.items():
+        yield f"Evaluated on the split “{split}” after step {step}, the policy won {' and '.join(said)}."
+
+
+def summary_as_text(result: Json) -> str:
+    sections = [wrapped(" ".join(findings(result)), "")]
+    if shown := result["most_helpful"] + result["most_harmful"]:
+        sections.append(f"The surest to help, and the most harmful\n{skill_table(shown, '  ')}")
+    defaults = Settings().model_dump()
+    changed = [f"{name}={value}" for name, value in result["settings"].items() if value != defaults[name]]
+    facts = {
+        "rules": ", ".join([result["rules"], *changed]),
+        "policy": result["policy"],
+        "environment": result["environment"],
+        "embedder": result["embedder"],
+        "seed": str(result["seed"]),
+        "assignments": result["assignments"],
+        "left out of the statistics": result["uncounted_assignments"],
+        "in quarantine": result["counts"]["quarantined"],
+        "failed reflections": result["failed_reflections"],
+        "operators' acts": result["acts"],
+        "steps set aside": result["steps_set_aside"],
+        "head": result["head"],
+    }
+    rows = [[name, f"{it:,}" if isinstance(it, int) else str(it)] for name, it in facts.items() if it]
+    return "\n\n".join([*sections, table(["The run", ""], rows)])
