@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+# ALFWorld's planner is built by whatever `python` is first on the PATH.
+INSTALL := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt
 VLLM := $(shell command -v nvidia-smi > /dev/null && echo ,vllm)
 
 .PHONY: demo test lint setup
