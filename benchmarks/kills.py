@@ -68,7 +68,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ingest", type=int, default=200, help="kills of ingest (%(default)s)")
     parser.add_argument("--training", type=int, default=20, help="kills of the demo (%(default)s)")
-    options, figures = parser.parse_args(), {}
+    options = parser.parse_args()
+    figures: dict[str, int] = {}
     with tempfile.TemporaryDirectory() as folder:
         if options.ingest:
             log = Path(folder, "log.jsonl")

@@ -23,8 +23,10 @@ SHIPPED_ENVIRONMENTS = {
 _FREE_ON_RESUME = (
     "steps",
     "patience",
+    "threads",
     "checkpoints.",
     "reflection.",
+    "validation.",
     "vllm.",
     "environment.workers",
     "policy.generation_batch",
@@ -89,6 +91,13 @@ class VllmConfig(_Table):
     gpu_memory_utilization: float = Field(default=0.3, gt=0, le=1)
 
 
+class ValidationConfig(_Table):
+    split: str
+    every: int = Field(default=5, ge=1)
+    tasks: int | None = Field(default=None, ge=1)
+    repeats: int = Field(default=1, ge=1, le=1024)
+
+
 class CheckpointConfig(_Table):
     every: int = Field(default=5, ge=1)
     keep: int = Field(default=2, ge=1)
@@ -101,12 +110,14 @@ class Config(_Table):
     steps: int = Field(default=160, ge=1)
     seed: int = Field(default=0, ge=0, lt=2**32)
     patience: int = Field(default=5, ge=1)
+    threads: int | None = Field(default=None, ge=1, le=1024)
     rules: str = DEFAULT_RULES
     embedder: str = Field(default=DEFAULT_EMBEDDER, min_length=1)
     ledger: Settings = Settings()
     grpo: GrpoConfig = GrpoConfig()
     reflection: ReflectionConfig = ReflectionConfig()
     checkpoints: CheckpointConfig = CheckpointConfig()
+    validation: ValidationConfig | None = None
     lora: LoraConfig | None = None
     vllm: VllmConfig | None = None
 

@@ -7,6 +7,7 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from ledger import Episode, Ledger
+from ledger.events import Mode
 from trainer.config import Config
 from trainer.environments.pool import EnvironmentPool
 from trainer.prompts import encode_turn
@@ -38,7 +39,7 @@ class Sampler:
             )
         ]
         trajectories = [Trajectory(opening, ()) for opening in openings]
-        turns = self._play_out(episodes, trajectories, generate)
+        turns = self._play_out(episodes, trajectories, generate, "sampling")
         rollouts = []
         for episode, trajectory, played in zip(episodes, trajectories, turns, strict=True):
             earned = reward(trajectory, self.config.grpo.invalid_penalty)
@@ -46,8 +47,26 @@ class Sampler:
             rollouts.append(Rollout(episode, trajectory, played, earned))
         return [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
 
+    def evaluate(self, plays: Sequence[tuple[Task, Mode]], generate: Generate) -> list[Episode]:
+        """Finished evaluation episodes. No more are live at once than in a training step."""
+        size = self.config.grpo.tasks_per_step * self.config.grpo.group_size
+        finished = []
+        for start in range(0, len(plays), size):
+            batch = plays[start : start + size]
+            openings = self.pool.reset([task for task, _ in batch])
+            episodes = [
+                self.ledger.start_evaluation(opening.goal, mode, family=task.family, task_id=task.id)
+                for (task, mode), opening in zip(batch, openings, strict=True)
+            ]
+            trajectories = [Trajectory(opening, ()) for opening in openings]
+            self._play_out(episodes, trajectories, generate, f"evaluation {start}")
+            for episode, trajectory in zip(episodes, trajectories, strict=True):
+                episode.finish(trajectory.success)
+            finished += episodes
+        return finished
+
     def _play_out(
-        self, episodes: list[Episode], trajectories: list[Trajectory], generate: Generate
+        self, episodes: list[Episode], trajectories: list[Trajectory], generate: Generate, stream: str
     ) -> list[list[Turn]]:
         """Extend the trajectories to their ends. Each turn is one batch across the live episodes."""
         policy = self.config.policy
@@ -70,7 +89,7 @@ class Sampler:
                 )
                 for slot, skills in zip(live, step_skills, strict=True)
             ]
-            torch.manual_seed(seed_for(self.config.seed, "sampling", episodes[0].step, number))
+            torch.manual_seed(seed_for(self.config.seed, stream, episodes[0].step, number))
             sampled = generate(prompts)
             replies = self.tokenizer.batch_decode([turn.reply for turn in sampled], skip_special_tokens=True)
             transitions = self.pool.step(dict(zip(live, replies, strict=True)))

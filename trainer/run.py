@@ -14,6 +14,7 @@ from ledger.storage.location import Run
 from trainer.config import Config
 from trainer.environments.pool import EnvironmentPool
 from trainer.preemption import Preempted, Preemption
+from trainer.validation import validation_is_due, validation_plays
 
 
 class Requeue(Halted):
@@ -50,15 +51,16 @@ def _train(config: Config, out: Run, preemption: Preemption) -> Trained:
             )
             if not (tasks := pool.tasks(environment.split)):
                 raise LedgerError(f"The environment has no tasks in the split {environment.split!r}.")
+            validation = validation_plays(config, pool)
         ledger = stack.enter_context(_open(config, out, versions))
         checkpoints = Checkpoints(ledger, config.checkpoints)
-        if checkpoints.last_step < config.steps:
+        if checkpoints.last_step < config.steps or validation_is_due(config, ledger):
             try:
                 checkpoint = checkpoints.resume()
                 with preemption.interruptible():
                     from trainer.training import Training
 
-                    training = Training(config, ledger, pool, tasks, checkpoints, preemption)
+                    training = Training(config, ledger, pool, tasks, validation, checkpoints, preemption)
                 training.run(checkpoint)
             except BaseException:
                 print(f"Head: {ledger.head}", file=sys.stderr)

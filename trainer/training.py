@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 import transformers
 from tqdm import tqdm
 
 from ledger import Halted, Ledger, LedgerError
+from ledger.events import Mode
 from trainer.checkpoints import Checkpoints
 from trainer.config import Config
 from trainer.environments.pool import EnvironmentPool
@@ -18,6 +20,7 @@ from trainer.reflection.proposals import reflect_on, weakest_groups
 from trainer.rollouts import Sampler
 from trainer.seeds import tasks_for
 from trainer.types import Generate, Group, Task
+from trainer.validation import validation_is_due
 from trainer.watchdog import Watchdog
 
 
@@ -28,12 +31,14 @@ class Training:
         ledger: Ledger,
         pool: EnvironmentPool,
         tasks: Sequence[Task],
+        validation: Sequence[tuple[Task, Mode]],
         checkpoints: Checkpoints,
         preemption: Preemption,
     ) -> None:
-        self._config, self._ledger, self._tasks = config, ledger, tasks
+        self._config, self._ledger, self._tasks, self._validation = config, ledger, tasks, validation
         self._checkpoints, self._preemption = checkpoints, preemption
         self._watchdog = Watchdog(config.patience)
+        torch.set_num_threads(config.threads or torch.get_num_threads())
         transformers.logging.disable_progress_bar()
         ledger.embedder.embed(["Loads the embedder, so that a wrong name shows before any training."])
         model = starting_model(config.policy.model, config.seed, checkpoints.folder)
@@ -50,6 +55,7 @@ class Training:
 
     def experience(self, step: int, generate: Generate) -> list[Group]:
         config, ledger = self._config, self._ledger
+        self._validate()  # the starting policy, or one whose validation was cut short
         frozen = ledger.view
 
         # Stage 1: sample, with each selected skill injected at random.
@@ -76,14 +82,22 @@ class Training:
         try:
             with self._progress:
                 self._trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+                self._validate()
         except Preempted:
-            # Only sampling and reflection can be cut short, so the weights are those of the last closed step.
+            # An update is never cut short, so the weights are those of the last closed step.
             self._ledger.rewind(self._ledger.step, "stopped by SIGTERM")
             self._checkpoints.save(self._trainer.save_state_to)
             raise
 
+    def _validate(self) -> None:
+        if self._config.validation and validation_is_due(self._config, self._ledger):
+            with self._preemption.interruptible():
+                episodes = self._sampler.evaluate(self._validation, self._trainer.generate)
+            self._ledger.record_evaluation(episodes, self._config.validation.split)
+
     def _after_update(self, step: int) -> None:
         self._progress.update()
+        self._validate()
         last, alarm = step == self._config.steps, self._watchdog.alarm
         if last or alarm or step % self._config.checkpoints.every == 0:
             self._checkpoints.save(self._trainer.save_state_to)

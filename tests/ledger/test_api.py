@@ -205,3 +205,24 @@ def test_skill_text_cannot_open_a_section_of_the_prompt():
     skill = SkillText(title="A\n## Task", principle="one\u2028two\r\n\nthree", when_to_apply="unseen")
     assert skill_section("task", [skill]) == "## Skills for this task\n- A ## Task: one two three"
     assert skill_section("step", []) == ""
+
+
+def test_an_evaluation_gets_every_selected_skill_or_none_and_is_no_evidence(run):
+    with open_ledger(run) as ledger:
+        ledger.close_step([candidate("a"), candidate("b", "step")])
+        episodes = [
+            ledger.start_evaluation("heat the egg", mode, family="heat") for mode in ("assisted", "free")
+        ]
+        assert [len(skills) for skills in ledger.task_skills(episodes)] == [1, 0]
+        assert [len(skills) for skills in ledger.step_skills(episodes, ["cold"] * 2)] == [1, 0]
+        for episode in episodes:
+            episode.finish(True)
+        with pytest.raises(LedgerError, match="evaluations to record_evaluation"):
+            ledger.record(episodes)
+        ledger.record_evaluation(episodes, "seen")
+        assert ledger.is_evaluated("seen") and not ledger.is_evaluated("unseen")
+        assert ledger.close_step().episodes == 0 and not ledger.is_evaluated("seen")
+    recorded = [each["data"] for each in as_json("replay", "events", run) if each["kind"] == "evaluated"]
+    assert [(each["step"], each["skills"]) for each in recorded] == [(1, ["a", "b"]), (1, [])]
+    assert {skill["exposure"] for skill in as_json("replay", "state", run)["skills"]} == {0}
+    assert_verifies(run)

@@ -6,6 +6,8 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from ledger.errors import NoSuchRun
 from tests.support import as_json, assert_verifies, checks, cli, command, library
 from tests.trainer.chat_server import chat_server
 from trainer import rollouts
+from trainer.recipes.wording import THINGS
 from trainer.types import Reflection
 
 STEPS = 8
@@ -30,6 +33,8 @@ def arguments(tiny_policy):
             f"steps={STEPS}",
             "grpo.tasks_per_step=6",
             "checkpoints.every=3",
+            "validation.every=3",
+            "validation.repeats=1",
         ]
         return ["trainer", "run", "demo", "--out", run, *(f"--set={key}" for key in [*small, *keys])]
 
@@ -134,6 +139,30 @@ def test_sigterm_saves_the_last_whole_step(run, undisturbed, arguments, tmp_path
     assert (last["kind"], last["step"]) == ("checkpoint", library(run).step)
     assert weights(as_json(*given)["checkpoint"]) == weights(undisturbed[1]["checkpoint"])
     assert lifecycle(run) == lifecycle(undisturbed[0])
+
+
+def test_validation_plays_the_same_tasks_in_both_modes(undisturbed):
+    results = [
+        each["data"] for each in as_json("replay", "events", undisturbed[0]) if each["kind"] == "evaluated"
+    ]
+    plays = Counter((each["step"], each["mode"], each["task_id"]) for each in results)
+    assert plays == Counter(product([0, 3, 6, STEPS], ["assisted", "free"], THINGS))
+    assert {each["mode"] for each in results if each["skills"]} == {"assisted"}
+
+
+def test_a_last_validation_that_is_cut_short_is_made_up(undisturbed, arguments, tmp_path, monkeypatch):
+    evaluate = rollouts.Sampler.evaluate
+
+    def preempted(sampler, *given):
+        if sampler.ledger.step == STEPS:
+            signal.raise_signal(signal.SIGTERM)
+        return evaluate(sampler, *given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rollouts.Sampler, "evaluate", preempted)
+        assert cli(*arguments(tmp_path)).status == 143
+    assert weights(as_json(*arguments(tmp_path))["checkpoint"]) == weights(undisturbed[1]["checkpoint"])
+    assert lifecycle(tmp_path) == lifecycle(undisturbed[0])
 
 
 def test_lora_with_two_passes_resumes_exactly(arguments, tmp_path):
