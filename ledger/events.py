@@ -12,8 +12,9 @@ from ledger.settings import Settings
 from ledger.skills import Level
 
 Digest = str
+_NO_CONTROLS = r"^[^\x00-\x1f\x7f-\x9f]*$"
 Name = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=r"^\P{Cc}*$")
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=_NO_CONTROLS)
 ]
 Fate = Literal["removed", "retired", "evicted"]
 Draw = Literal["hashed", "fixed", "bundled", "outside"]
