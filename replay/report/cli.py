@@ -1,0 +1,39 @@
+"""The `replay report` command."""
+
+import argparse
+from pathlib import Path
+
+from ledger import console
+from ledger.history import History
+from ledger.storage.store import Store
+from replay.state import Json
+
+
+def report_command(options: argparse.Namespace) -> None:
+    """One self-contained HTML page: findings, figures, audits and each skill's why."""
+    # Imported here, so that the other commands start without DuckDB.
+    from replay.report.content import content
+    from replay.report.destination import replacing
+    from replay.report.page import page
+    from replay.sql.audit import audit
+    from replay.sql.connection import connect
+
+    with Store(options.run) as store, replacing(options.out, store.location) as file:
+        with connect(options.run) as connection:
+            audits = audit(connection)
+        data = content(History(store), audits)
+        size = file.write(page(data).encode(errors="replace"))
+    result = {"file": str(options.out), "bytes": size, "step": data["step"], "findings": data["findings"]}
+    console.show(result, _as_text, options.json)
+
+
+def _as_text(result: Json) -> str:
+    return console.printable(
+        f"Wrote {result['file']} ({result['bytes'] / 1e6:.1f} MB). Open it in a browser."
+    )
+
+
+def add_report_command(commands: console.Commands) -> None:
+    command = console.add_command(commands, "report", report_command)
+    command.add_argument("run", metavar="RUN", help=console.RUN_HELP)
+    command.add_argument("--out", required=True, type=Path, metavar="FILE", help="the HTML file to write")

@@ -1,0 +1,94 @@
+"""All that the page shows, as data."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PureWindowsPath
+
+from ledger.history import History
+from ledger.skills import LEVELS
+from ledger.storage.location import DEFAULT_RUN, Location
+from replay.narration import narrate
+from replay.report import curves
+from replay.report.timeline import FamilyPoint, Point, Timeline
+from replay.state import Json
+from replay.summary import findings, summary
+from replay.text import ERASED, counted
+from replay.why import Explainer
+
+_AUDIT_WORDS = {
+    "passed": "passed",
+    "noted": "found something to note",
+    "not checkable": "could not be checked",
+}
+_STATES = ("helps", "active", "incubating", "quarantined")
+_LISTED = (
+    *("id", "level", "family", "status", "principle", "when_to_apply"),
+    *("exited", "evidence", "utility", "utility_se", "mastery"),
+)
+
+
+def content(history: History, audits: list[Json]) -> Json:
+    explainer = Explainer(history)
+    library = explainer.library
+    assert library.run is not None
+    timeline = Timeline(history)
+    proposed = (*library.members, *library.departed, *library.rejected)
+    return {
+        "name": _name(history.store.location),
+        "step": library.step,
+        "head": history.head.hash,
+        "rules": library.run.rules,
+        "settings": library.run.settings.model_dump(),
+        "findings": [*findings(summary(history)), _audit_finding(audits)],
+        "training": curves.training(history),
+        "splits": curves.evaluations(history),
+        "frames": timeline.frames,
+        "pools": {
+            level: {state: [counts[level, state] for counts in timeline.composition] for state in _STATES}
+            for level in LEVELS
+        },
+        "families": [
+            {"name": family, **_columns(FamilyPoint._fields, points)}
+            for family, points in sorted(timeline.families.items())
+        ],
+        "examples": [name for name in explainer.examples() if library.admitted(name)],
+        "skills": [_skill(explainer.explain(name), timeline.lives.get(name)) for name in proposed],
+        "audits": audits,
+    }
+
+
+def _name(location: Location) -> str:
+    """The run's own name, without the path or server that leads to it."""
+    if location.file is None or location.name != DEFAULT_RUN:
+        return location.name
+    return (location.own_folder or location.file).name
+
+
+def _audit_finding(audits: list[Json]) -> str:
+    tally = Counter(each["status"] for each in audits)
+    failed = ", ".join(each["name"].replace("_", " ") for each in audits if each["status"] == "failed")
+    parts = [f"{tally['failed']} failed ({failed})" if failed else "none failed"]
+    parts += [f"{tally[status]} {words}" for status, words in _AUDIT_WORDS.items() if tally[status]]
+    return f"Of {counted(len(audits), 'audit')}, {'; '.join(parts)}."
+
+
+def _skill(why: Json, life: list[Point] | None) -> Json:
+    unmet = (each["quantity"] for each in why["admission"]["conditions"] if not each["holds"])
+    origin = why["origin"] | {"author": _without_folders(why["origin"]["author"])}
+    return {name: why.get(name) for name in _LISTED} | {
+        "title": why["title"] or ERASED,
+        "proposed": why["admission"]["step"],
+        "rejected_for": next(unmet, None),
+        "why": narrate(why | {"origin": origin}),
+        "life": _columns(Point._fields, life) if life else None,
+    }
+
+
+def _without_folders(author: str) -> str:
+    """A reflector is named after its model, and that may be a folder on the machine that trained."""
+    path = PureWindowsPath(author)  # which reads both kinds of separator
+    return path.name if path.root or author.startswith(("~", "./", "../")) else author
+
+
+def _columns(names: Sequence[str], rows: Sequence[tuple[object, ...]]) -> Json:
+    return dict(zip(names, zip(*rows, strict=True), strict=True))

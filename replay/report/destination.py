@@ -1,0 +1,45 @@
+"""Writing the page whole or not at all, and never over a ledger."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from ledger.errors import LedgerError
+from ledger.storage.location import Location
+
+_SQLITE_HEADER = b"SQLite format 3\0"
+
+
+@contextmanager
+def replacing(path: Path, run: Location) -> Iterator[BinaryIO]:
+    """A draft that takes the place of `path` if the block succeeds. A bad path fails before any work."""
+    target = Path(os.path.realpath(path.expanduser()))
+    draft = target.parent / f".report-{secrets.token_hex(4)}.tmp"
+    try:
+        if objection := _objection(target, run):
+            raise LedgerError(f"Cannot write {path}: {objection}. Name a file such as report.html.")
+        file = draft.open("xb")
+    except OSError as error:
+        raise LedgerError(f"Cannot write {path}: {error.strerror}.") from None
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _objection(target: Path, run: Location) -> str | None:
+    if run.file and target in (Path(f"{run.file}{end}") for end in ("", "-journal", ".lock")):
+        return "that is part of the ledger"
+    if not target.exists():
+        return None if target.parent.is_dir() else "its folder does not exist"
+    if not target.is_file():
+        return "it is a folder" if target.is_dir() else "it is not a regular file"
+    with target.open("rb") as file:
+        return "it is a database" if file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER else None

@@ -1,0 +1,70 @@
+// Drawing a figure with Plotly, and keeping it up to date.
+
+const CONFIG = { displayModeBar: false, typesetMath: false, showTips: false };
+const figures = [];
+const outdated = new Set();
+
+// One figure at a time, so that the page answers meanwhile and a dragged slider skips what it has passed.
+function redraw(draw) {
+  if (!outdated.size) setTimeout(drawNext);
+  outdated.add(draw);
+  find("main").ariaBusy = "true";
+}
+
+function drawNext() {
+  const [draw] = outdated;
+  outdated.delete(draw);
+  if (outdated.size) setTimeout(drawNext);
+  draw();
+  find("main").ariaBusy = String(outdated.size > 0);
+}
+
+function redrawAll() {
+  palette.clear();
+  figures.forEach(redraw);
+}
+
+// Gives a section its figure, and returns the function that asks for it to be drawn again. `describe` gives the
+// panels, what to say if something is missing, or both.
+function figure(section, options, describe) {
+  const chart = section.querySelector(".chart");
+
+  function draw() {
+    if (!section.clientWidth) return;
+    const { panels = [], missing } = describe();
+    sayEmpty(section, missing);
+    chart.hidden = !panels.length;
+    if (chart.hidden) return;
+    const width = chart.clientWidth;
+    const { traces, layout, plotHeight } = panelled(panels, width, options);
+    const top = legendHeight(shareLegend(traces), width) + GAP.title;
+    const family = getComputedStyle(chart).fontFamily;
+    Plotly.react(chart, traces, {
+      ...layout,
+      width,
+      height: top + plotHeight + GAP.axis,
+      margin: { t: top, r: GAP.right, b: GAP.axis, l: GAP.left, autoexpand: false },
+      font: { family, size: FONT_SIZE, color: colour("ink") },
+      paper_bgcolor: colour("paper"),
+      plot_bgcolor: colour("paper"),
+      showlegend: true,
+      legend: {
+        orientation: "h", traceorder: "normal", maxheight: top,
+        x: 0, y: 1 + top / plotHeight, yanchor: "top", bgcolor: colour("paper", 0),
+      },
+      hoverlabel: { bgcolor: colour("panel"), bordercolor: colour("grey"), namelength: -1, font: { color: colour("ink") } },
+      barmode: "relative",
+      // On a touch screen, dragging must scroll the page.
+      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    }, CONFIG);
+    chart.removeAllListeners("plotly_click");
+    chart.on("plotly_click", ({ points }) => options.onClick?.(points[0].customdata));
+  }
+
+  const save = () => Plotly.downloadImage(chart, { format: "svg", filename: section.id, width: null, height: null });
+  if (section.matches("section")) chart.before(element("button", { className: "save", onclick: save }, "Save SVG"));
+  Object.assign(chart, { role: "img", ariaLabel: section.querySelector("h2").textContent || "The skill's life" });
+  figures.push(draw);
+  redraw(draw);
+  return () => redraw(draw);
+}

@@ -1,0 +1,132 @@
+// Skills by utility and mastery at one step (the paper's Figure 5). Step-level skills have no mastery, so they
+// are set against their evidence.
+
+const FATES = [
+  { key: "kept", name: "Kept", hue: "blue", symbol: "circle" },
+  { key: "evicted", name: "Evicted", hue: "orange", symbol: "square" },
+  { key: "retired", name: "Retired", hue: "green", symbol: "diamond" },
+  { key: "removed", name: "Removed as harmful", hue: "vermilion", symbol: "x" },
+];
+const fateOf = (skill) => FATES.find(({ key }) => key === skill.status) ?? FATES[0];
+
+function pointAt(skill, step) {
+  const index = skill.life.step.findLastIndex((each) => each <= step);
+  if (index < 0) return null;
+  const { status, evidence, utility, mastery } = skill.life;
+  return { skill, status: status[index], evidence: evidence[index], utility: utility[index], mastery: mastery[index] };
+}
+
+const hasLeft = (point) => point.status === fateOf(point.skill).key;
+
+function planeLabel({ skill, status, evidence, utility, mastery }) {
+  const unaided = mastery === null ? "" : `<br>success without it ${mastery.toFixed(3)}`;
+  return `<b>${clipped(`${skill.id}: ${skill.title}`, 50)}</b><br>${status}, ${counted(evidence, "comparison")}`
+    + `<br>utility ${signed(utility)}${unaided}`;
+}
+
+function planeMarkers(points, height, mostEvidence) {
+  return FATES.map((fate) => {
+    const own = points.filter((point) => fateOf(point.skill) === fate);
+    return {
+      name: fate.name,
+      mode: "markers",
+      showlegend: false,
+      x: own.map((point) => point.utility),
+      y: own.map((point) => point[height]),
+      customdata: own.map((point) => point.skill.id),
+      text: own.map(planeLabel),
+      hovertemplate: "%{text}<extra></extra>",
+      marker: {
+        color: colour(fate.hue),
+        symbol: own.map((point) => (hasLeft(point) ? `${fate.symbol}-open` : fate.symbol)),
+        size: own.map((point) => 5 + 11 * Math.sqrt(point.evidence / mostEvidence)),
+        opacity: own.map((point) => (point.status === "active" || hasLeft(point) ? 0.8 : 0.25)),
+        line: { color: colour("paper"), width: own.map((point) => (hasLeft(point) ? 1.3 : 0.6)) },
+      },
+    };
+  });
+}
+
+function planeArrows(active, height, since) {
+  return FATES.filter(({ key }) => key === "retired" || key === "removed").map((fate) => {
+    const path = active.filter((point) => fateOf(point.skill) === fate).flatMap((point) => {
+      const { step, status } = point.skill.life;
+      return [pointAt(point.skill, Math.max(since, step[status.indexOf("active")])), point, null];
+    });
+    return {
+      name: fate.name,
+      mode: "lines+markers",
+      showlegend: false,
+      hoverinfo: "skip",
+      x: path.map((point) => point?.utility),
+      y: path.map((point) => point?.[height]),
+      line: { color: colour(fate.hue, 0.55), width: 1 },
+      marker: {
+        symbol: "arrow", angleref: "previous", standoff: 6, color: colour(fate.hue), line: { width: 0 },
+        size: path.map((_, index) => (index % 3 === 1 ? 7 : 0)),
+      },
+    };
+  });
+}
+
+function corner(points, right, top) {
+  return {
+    text: `<b>${count(points.length)}</b>`, font: { size: 15, color: colour("muted") }, wholeX: true, wholeY: true,
+    x: right ? 0.99 : 0.01, xanchor: right ? "right" : "left", y: top ? 0.99 : 0.01, yanchor: top ? "top" : "bottom",
+  };
+}
+
+function setUpPlane({ skills, frames, step: last, settings }, openWhy) {
+  const [slider, departed, incubating] = ["step", "departed", "incubating"].map((id) => find(`#plane-${id}`));
+  const admitted = skills.filter((skill) => skill.life);
+  const mostEvidence = admitted.reduce((most, skill) => Math.max(most, skill.evidence), 1);
+  const shown = (point) => point && (point.status === "active" || (hasLeft(point) ? departed : incubating).checked);
+  Object.assign(slider, { max: frames.length - 1, value: frames.length - 1 });
+  incubating.checked = admitted.every((skill) => skill.status !== "active");
+
+  // The axes hold still while the slider moves, so they span all that it can show.
+  function utilityAxis(pool) {
+    let [low, high] = [-0.05, 0.05];
+    for (const { life } of pool) {
+      life.utility.forEach((utility, index) => {
+        if (incubating.checked || !["incubating", "quarantined"].includes(life.status[index])) {
+          [low, high] = [Math.min(low, utility), Math.max(high, utility)];
+        }
+      });
+    }
+    const room = 0.07 * (high - low);
+    return { ...axisTitle("Utility"), zeroline: true, range: [low - room, high + room] };
+  }
+
+  function panel(level, step) {
+    const pool = admitted.filter((skill) => skill.level === level);
+    if (!pool.length) return [];
+    const points = pool.map((skill) => pointAt(skill, step)).filter(shown);
+    const active = points.filter((point) => point.status === "active");
+    const side = (right) => active.filter((point) => point.utility > 0 === right);
+    const quadrant = (right, top) => side(right).filter((point) => point.mastery >= settings.min_mastery === top);
+    const pane = level === "task"
+      ? {
+        y: { ...axisTitle("Mastery (success without the skill)"), range: [-0.08, 1.08] },
+        traces: [...planeArrows(active, "mastery", step - Math.ceil(last / 8)), ...planeMarkers(points, "mastery", mostEvidence)],
+        shapes: [rule({ wholeX: true, x0: 0, x1: 1, y0: settings.min_mastery, y1: settings.min_mastery })],
+        labels: [false, true].flatMap((right) => [false, true].map((top) => corner(quadrant(right, top), right, top))),
+      }
+      : {
+        y: { ...axisTitle("Evidence (comparisons)"), ...wholeTicks(mostEvidence), range: [-0.05 * mostEvidence, 1.1 * mostEvidence] },
+        traces: planeMarkers(points, "evidence", mostEvidence),
+        labels: [false, true].map((right) => corner(side(right), right, true)),
+      };
+    const fates = FATES.filter((fate) => pool.some((skill) => fateOf(skill) === fate));
+    pane.traces.push(...fates.map(({ name, hue, symbol }) => legendEntry(name, { symbol, size: 10, color: colour(hue) })));
+    const title = level === "task" ? "Task-level skills" : "Step-level skills";
+    return [{ title, remark: `${count(active.length)} active at step ${step}`, x: utilityAxis(pool), panes: [pane] }];
+  }
+
+  const draw = figure(find("#plane"), { height: 360, minWidth: 420, hovermode: "closest", onClick: openWhy }, () => {
+    const step = frames[slider.value];
+    find("#plane-shown").value = slider.ariaValueText = `${step} of ${last}`;
+    return admitted.length ? { panels: [...panel("task", step), ...panel("step", step)] } : { missing: NO_SKILLS };
+  });
+  for (const control of [slider, departed, incubating]) control.oninput = draw;
+}

@@ -1,0 +1,88 @@
+// The table of skills, and the dialog that tells one skill's why.
+
+const SKILLS_PER_PAGE = 25;
+const STATUS_ORDER = Object.keys(STATUSES);
+const utilityOf = (skill) => (skill.evidence ? skill.utility : null);
+const plusMinus = (skill) => signed(skill.utility) + (skill.utility_se === null ? "" : ` ± ${skill.utility_se.toFixed(3)}`);
+
+// A column sorts by `value`, and shows it unless it has a `cell`.
+const COLUMNS = [
+  { name: "Skill", value: (skill) => skill.id, cell: (skill) => element("button", { className: "link" }, skill.id) },
+  { name: "Title", value: (skill) => skill.title },
+  { name: "Level", value: (skill) => skill.level },
+  { name: "Family", value: (skill) => skill.family },
+  { name: "Status", value: (skill) => STATUS_ORDER.indexOf(skill.status), cell: (skill) => badge(skill.status, STATUSES[skill.status]) },
+  { name: "Proposed", value: (skill) => skill.proposed, className: "number" },
+  { name: "Left", value: (skill) => skill.exited, className: "number" },
+  { name: "Evidence", value: (skill) => skill.evidence, className: "number" },
+  { name: "Utility", value: utilityOf, cell: plusMinus, className: "number" },
+  { name: "Mastery", value: (skill) => skill.mastery, cell: (skill) => skill.mastery.toFixed(2), className: "number" },
+];
+const collator = new Intl.Collator("en", { numeric: true });
+
+// Skills without a value come last, whichever the direction.
+const byColumn = ({ value }, direction) => (first, second) => {
+  const [a, b] = [value(first), value(second)];
+  if (a === null || b === null) return (a === null) - (b === null);
+  return direction * (typeof a === "string" ? collator.compare(a, b) : a - b);
+};
+
+function setUpSkills({ skills }, openWhy) {
+  const section = find("#skills");
+  const [search, status, level] = ["#search", "#status", "#level"].map(find);
+  const present = (field, values) => values.filter((value) => skills.some((skill) => skill[field] === value));
+  status.append(...present("status", STATUS_ORDER).map((value) => new Option(value)));
+  level.append(...present("level", ["task", "step"]).map((value) => new Option(value)));
+  const texts = new Map(skills.map((skill) => (
+    [skill, [skill.id, skill.title, skill.principle, skill.when_to_apply, skill.family].join("\n").toLowerCase()]
+  )));
+  const column = (name) => COLUMNS.find((each) => each.name === name);
+  const sorted = skills.toSorted(byColumn(column("Utility"), -1));
+
+  const row = (skill) => element("tr", { onclick: () => openWhy(skill.id) },
+    ...COLUMNS.map(({ value, cell = value, className = "" }) => element("td", { className }, value(skill) === null ? "" : cell(skill))));
+  const list = pager(find("#skills-pager"), SKILLS_PER_PAGE, (page) => find("#skills tbody").replaceChildren(...page.map(row)));
+
+  function filter() {
+    const words = search.value.toLowerCase().split(/\s+/);
+    const matches = sorted.filter((skill) => (
+      ["", skill.status].includes(status.value) && ["", skill.level].includes(level.value)
+      && words.every((word) => texts.get(skill).includes(word))
+    ));
+    list(matches);
+    sayEmpty(section, matches.length ? null : skills.length ? "No skill matches." : "No skill has been proposed.");
+  }
+
+  function sortBy(chosen) {
+    const header = headers[COLUMNS.indexOf(chosen)];
+    const ascending = header.ariaSort ? header.ariaSort === "descending" : !chosen.className;
+    headers.forEach((each) => each.removeAttribute("aria-sort"));
+    header.ariaSort = ascending ? "ascending" : "descending";
+    sorted.sort(byColumn(chosen, ascending ? 1 : -1));
+    filter();
+  }
+
+  const headers = COLUMNS.map((each) => (
+    element("th", { scope: "col", className: each.className ?? "" }, element("button", { onclick: () => sortBy(each) }, each.name))
+  ));
+  find("#skills thead tr").append(...headers);
+  for (const control of [search, status, level]) control.oninput = filter;
+  sortBy(column("Status"));
+}
+
+// Returns the function that opens the dialog on a skill's id.
+function setUpWhy({ skills, settings }) {
+  const dialog = find("#why");
+  let skill;
+  const draw = figure(dialog, { height: 230, minWidth: 280 }, () => ({ panels: skill.life ? [lifePanel(skill, settings)] : [] }));
+  find("#why-close").onclick = () => dialog.close();
+
+  return (id) => {
+    skill = skills.find((each) => each.id === id);
+    find("#why-title").textContent = skill.title;
+    find("#why pre").textContent = skill.why;
+    dialog.showModal();
+    draw();
+    dialog.scrollTop = 0;
+  };
+}

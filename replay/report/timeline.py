@@ -1,0 +1,140 @@
+"""The library through the run, from one pass over its events."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+from ledger import events as ev
+from ledger.history import History
+from ledger.library import INERT_KINDS, Library, Skill, evolve
+from ledger.rules.types import Rules
+from ledger.skills import Level
+from replay.evidence import helps
+
+MAX_FRAMES = 200
+PLACES = 6
+
+
+class Point(NamedTuple):
+    """A skill after one step. A margin is `confidence` standard errors."""
+
+    step: int
+    status: str
+    evidence: int
+    utility: float
+    utility_margin: float | None
+    mastery: float | None
+    mastery_margin: float | None
+
+
+class FamilyPoint(NamedTuple):
+    step: int
+    active: int
+    mastery: float | None
+    utility: float | None
+    baseline: float | None
+
+
+class Timeline:
+    """The whole library is measured at `frames`; a skill also whenever an event names it.
+
+    Bounding the frames keeps a long run's page in proportion to its events, however large its library.
+    """
+
+    def __init__(self, history: History) -> None:
+        last = history.last_step
+        self.frames = [*range(0, last, -(-last // MAX_FRAMES) or 1), last]
+        self.lives: defaultdict[str, list[Point]] = defaultdict(list)
+        self.composition: list[Counter[tuple[Level, str]]] = []
+        self.families: defaultdict[str, list[FamilyPoint]] = defaultdict(list)
+        self._pooled: dict[str, ev.Statistics] = {}
+        for library, events in _steps(history):
+            rules = library.rules
+            self._pool(library, rules, events)
+            is_frame = library.step == self.frames[len(self.composition)]
+            named = {
+                event.skill
+                for event in events
+                if isinstance(event, ev.StatisticsUpdated | ev.SkillAdmitted | ev.SkillExited)
+            }
+            for name in named.union(library.members) if is_frame else named:
+                skill = library.members.get(name) or library.departed[name]
+                self.lives[name].append(_point(library, rules, skill))
+            if is_frame:
+                self.composition.append(self._composition(library, rules))
+                self._measure_families(library, rules)
+
+    def _pool(self, library: Library, rules: Rules, events: list[ev.Event]) -> None:
+        """Scores each family as if it were one skill that had all its task-level skills' comparisons."""
+        scoring = rules.scoring
+        for event in events:
+            if isinstance(event, ev.EvidenceDiscounted):
+                self._pooled = {
+                    family: scoring.discount(sums, event.factor) for family, sums in self._pooled.items()
+                }
+            elif isinstance(event, ev.StatisticsUpdated):
+                skill = library.admitted(event.skill)
+                if skill and skill.level == "task" and skill.family:
+                    sums = self._pooled.get(skill.family, ev.Statistics())
+                    self._pooled[skill.family] = scoring.update(sums, "task", event.arms)
+
+    def _composition(self, library: Library, rules: Rules) -> Counter[tuple[Level, str]]:
+        def state(skill: Skill) -> str:
+            status = self.lives[skill.id][-1].status
+            return "helps" if status == "active" and helps(library.standing(skill, rules), rules) else status
+
+        return Counter((skill.level, state(skill)) for skill in library.members.values())
+
+    def _measure_families(self, library: Library, rules: Rules) -> None:
+        masteries: defaultdict[str, list[float]] = defaultdict(list)
+        for skill in library.members.values():
+            point = self.lives[skill.id][-1]
+            if skill.family and point.status == "active" and point.mastery is not None:
+                masteries[skill.family].append(point.mastery)
+        enough = max(1, rules.settings.min_evidence)
+        for family in {*masteries, *self._pooled, *library.baselines}:
+            active, baseline = masteries[family], library.baselines.get(family)
+            pooled = self._pooled.get(family, ev.Statistics())
+            figures = (
+                fmean(active) if active else None,
+                rules.scoring.estimate(pooled, "task").utility if pooled.evidence >= enough else None,
+                baseline.rate if baseline else None,
+            )
+            self.families[family].append(FamilyPoint(library.step, len(active), *map(_rounded, figures)))
+
+
+def _steps(history: History) -> Iterator[tuple[Library, list[ev.Event]]]:
+    """The library after each closed step, with the events since the one before. A discount opens a step."""
+    library = Library()
+    events: list[ev.Event] = []
+    for _, step, event in history.entries(without=INERT_KINDS):
+        if step > history.last_step:
+            continue
+        if isinstance(event, ev.EvidenceDiscounted):
+            yield library, events
+            events = []
+        evolve(library, event)
+        events.append(event)
+    yield library, events
+
+
+def _point(library: Library, rules: Rules, skill: Skill) -> Point:
+    estimate = rules.scoring.estimate(skill.statistics, skill.level)
+
+    def margin(error: float | None) -> float | None:
+        return None if error is None else round(rules.settings.confidence * error, PLACES)
+
+    return Point(
+        library.step,
+        library.status(skill, rules),
+        skill.statistics.evidence,
+        round(estimate.utility, PLACES),
+        margin(estimate.utility_se),
+        _rounded(estimate.mastery),
+        margin(estimate.mastery_se),
+    )
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, PLACES)

@@ -1,0 +1,222 @@
+"""The command, and the data behind the page. test_report_page.py opens the page in a browser."""
+
+import base64
+import gzip
+import json
+import os
+import re
+import subprocess
+import sys
+from statistics import fmean
+
+import pytest
+from pytest import approx
+
+from ledger import Origin
+from ledger.history import History
+from ledger.storage.store import Store
+from replay.report import content as content_module
+from replay.report import timeline
+from tests.support import (
+    as_json,
+    candidate,
+    cli,
+    episode_line,
+    open_ledger,
+    play,
+    random_log,
+    skill_line,
+    write_log,
+    write_story,
+)
+
+
+@pytest.fixture(scope="module")
+def story(tmp_path_factory):
+    run = tmp_path_factory.mktemp("story")
+    write_story(run)
+    return run
+
+
+def content(run, audits=()):
+    with Store(run) as store:
+        return json.loads(json.dumps(content_module.content(History(store), list(audits))))
+
+
+def ingested(folder, records, *options):
+    as_json("ledger", "ingest", folder / "run", write_log(folder / "log.jsonl", records), *options)
+    return folder / "run"
+
+
+def unpacked(html):
+    return json.loads(gzip.decompress(base64.b64decode(re.search(r'id="data"[^>]*>([^<]*)<', html)[1])))
+
+
+def by_id(data):
+    return {skill["id"]: skill for skill in data["skills"]}
+
+
+def at(columns, step):
+    return {name: values[columns["step"].index(step)] for name, values in columns.items() if name != "name"}
+
+
+def test_the_command_writes_one_file_that_opens_with_the_findings(run, tmp_path):
+    head, out = write_story(run), tmp_path / "pages" / "report.html"
+    out.parent.mkdir()
+    out.write_text("an older report")
+    result = as_json("replay", "report", run, "--out", out)
+    html = out.read_text()
+    assert list(out.parent.iterdir()) == [out]
+    assert (result["file"], result["bytes"], result["step"]) == (str(out), out.stat().st_size, 6)
+    assert "Of 7 skills proposed, the rules admitted 5" in " ".join(result["findings"])
+    assert all(f"<li>{sentence}</li>" in html for sentence in result["findings"]) and head in html
+    data = unpacked(html)
+    assert data["audits"] == json.loads(cli("replay", "audit", run, "--json").out)
+    assert data["name"] in ("run", "first") and run not in html + json.dumps(data)
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [
+        ("run/ledger.sqlite", "part of the ledger"),
+        ("run/ledger.sqlite-journal", "part of the ledger"),
+        ("link.html", "part of the ledger"),
+        ("other.sqlite", "it is a database"),
+        ("run", "it is a folder"),
+        ("pipe", "not a regular file"),
+        ("absent/report.html", "its folder does not exist"),
+        ("x" * 300, "too long"),
+    ],
+)
+def test_a_bad_destination_is_refused_in_one_line(out, cause, tmp_path):
+    run = ingested(tmp_path, [skill_line("a")])
+    (tmp_path / "link.html").symlink_to(run / "ledger.sqlite")
+    (tmp_path / "other.sqlite").write_bytes(before := (run / "ledger.sqlite").read_bytes())
+    os.mkfifo(tmp_path / "pipe")
+    files = set(tmp_path.rglob("*"))
+    result = cli("replay", "report", run, "--out", tmp_path / out)
+    assert result.status == 2 and cause in result.err and result.err.count("\n") == 1
+    assert (run / "ledger.sqlite").read_bytes() == before and set(tmp_path.rglob("*")) == files
+
+
+def test_a_missing_run_writes_nothing(tmp_path):
+    result = cli("replay", "report", tmp_path / "absent", "--out", tmp_path / "report.html")
+    assert result.status == 2 and result.err.count("\n") == 1 and not list(tmp_path.iterdir())
+
+
+def test_a_failed_write_keeps_the_older_file(story, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (out := tmp_path / "report.html").write_text("an older report")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    result = cli("replay", "report", story, "--out", out)
+    assert result.status == 3 and "No space left" in result.err
+    assert list(tmp_path.iterdir()) == [out] and out.read_text() == "an older report"
+
+
+def test_other_commands_do_not_load_the_report():
+    code = "import sys, replay.cli; print([m for m in sys.modules if 'plotly' in m or '.report.' in m])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['replay.report.cli']\n"
+
+
+def test_every_step_of_every_life_equals_replay_state(tmp_path):
+    # Step 40 follows idle steps, in which discounting alone sends skills back to incubation.
+    records = [*random_log(15), episode_line(40, {})]
+    run = ingested(tmp_path, records, "--set", "discount=0.85", "--set", "confidence=1.5")
+    data = content(run)
+    skills = by_id(data)
+    assert any(re.search("active.*incubating", " ".join(each["life"]["status"])) for each in skills.values())
+    for step in (0, 1, 7, 15, 22, 30, 40):
+        state = as_json("replay", "state", run, "--step", step)
+        held = [skill for skill in state["skills"] if skill["exited"] is None]
+        for skill in state["skills"]:
+            errors = {name: skill[f"{name}_se"] for name in ("utility", "mastery")}
+            expected = {name: skill[name] for name in ("status", "evidence", "utility", "mastery")}
+            expected |= {f"{name}_margin": error and 1.5 * error for name, error in errors.items()}
+            expected["step"] = skill["exited"] or step
+            assert at(skills[skill["id"]]["life"], expected["step"]) == approx(expected, abs=1e-6)
+        for level, pool in data["pools"].items():
+            active = [each for each in held if (each["level"], each["status"]) == (level, "active")]
+            helping = sum(each["utility"] > 1.5 * each["utility_se"] for each in active)
+            assert (pool["helps"][step], pool["active"][step]) == (helping, len(active) - helping)
+            assert sum(sizes[step] for sizes in pool.values()) == sum(each["level"] == level for each in held)
+        if step:
+            masteries = [each["mastery"] for each in held if each["status"] == "active" and each["mastery"]]
+            family = at(data["families"][0], step)
+            assert family["baseline"] == approx(state["baselines"]["heat"], abs=1e-6)
+            assert family["mastery"] == (approx(fmean(masteries), abs=1e-6) if masteries else None)
+
+
+def test_a_familys_utility_pools_its_skills_comparisons(tmp_path):
+    def group(step, skill, outcomes):
+        return [episode_line(step, {skill: injected}, won, group=skill) for injected, won in outcomes]
+
+    records = [
+        *(skill_line("a"), skill_line("b"), skill_line("s", level="step")),
+        *group(1, "a", [(True, True), (False, False)]),
+        *group(2, "b", [(True, False), (True, True), (False, True), (False, True)]),
+        *group(2, "s", [(True, True), (False, False)]),
+    ]
+    [family] = content(ingested(tmp_path, records, "--set", "discount=0.5", "--set", "min_evidence=2"))[
+        "families"
+    ]
+    # Differences of 1 and -1/2, with weights of 1/2 (discounted to 1/4) and 1.
+    assert family["utility"] == [None, approx((1 / 4 - 1 / 2) / (1 / 4 + 1))]
+
+
+def test_a_long_run_keeps_few_frames_and_every_update(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "MAX_FRAMES", 4)
+    compared = [episode_line(7, {"a": injected}, injected) for injected in (True, False)]
+    data = content(ingested(tmp_path, [skill_line("a", 2), *compared, episode_line(18, {})]))
+    assert data["frames"] == [0, 5, 10, 15, 18]
+    assert by_id(data)["a"]["life"]["step"] == [2, 5, 7, 10, 15, 18]
+    assert data["pools"]["task"]["incubating"] == [0, 1, 1, 1, 1]
+
+
+def test_steps_set_aside_and_the_open_step_are_left_out(tmp_path):
+    with open_ledger(tmp_path) as ledger:
+        ledger.import_skills([candidate("good")], author="tests", reason="to start with")
+        for proposed in ([], [candidate("forgotten")]):
+            play(ledger)
+            ledger.close_step(proposed)
+        evaluation = ledger.start_evaluation("heat the egg", "free")
+        evaluation.finish(True)
+        ledger.record_evaluation([evaluation], "seen")
+        ledger.rewind(1, "to try again")
+        play(ledger, lambda titles: False, groups=1)
+        ledger.close_step([candidate("kept")])
+        play(ledger)
+    as_json("ledger", "quarantine", tmp_path, "good", "--reason", "waits for the open step")
+    data = content(tmp_path)
+    assert list(by_id(data)) == ["good", "kept"] and data["splits"] == []
+    assert data["training"]["episodes"] == [32, 8] and data["training"]["successes"][1] == 0
+    assert by_id(data)["good"]["life"]["evidence"][-1] == by_id(data)["good"]["evidence"]
+
+
+def test_a_quarantine_shows_from_its_step(tmp_path):
+    run = ingested(tmp_path, [skill_line("a"), episode_line(2, {})])
+    as_json("ledger", "quarantine", run, "a", "--reason", "suspect")
+    assert content(run)["pools"]["task"]["quarantined"] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("author", "shown"),
+    [("/home/ada/models/tuned", "tuned"), ("C:\\models\\tuned", "tuned"), ("Qwen/Qwen3-4B", "Qwen/Qwen3-4B")],
+)
+def test_a_local_model_is_named_without_its_folders(author, shown, tmp_path):
+    with open_ledger(tmp_path) as ledger:
+        ledger.close_step([candidate("a", origin=Origin(author))])
+    assert f"Proposed at step 1 by {shown}." in by_id(content(tmp_path))["a"]["why"]
+
+
+@pytest.mark.parametrize(
+    ("statuses", "sentence"),
+    [
+        (["passed", "noted"], "Of 2 audits, none failed; 1 passed; 1 found something to note."),
+        (["failed", "not checkable"], "Of 2 audits, 1 failed (sample ratio); 1 could not be checked."),
+    ],
+)
+def test_the_findings_end_with_the_audits(statuses, sentence, story):
+    audits = [{"name": "sample_ratio", "status": status} for status in statuses]
+    assert content(story, audits)["findings"][-1] == sentence
