@@ -19,10 +19,15 @@ def audit(connection: Connection, names: Sequence[str] = AUDITS) -> list[dict[st
     if connection.execute(_HAS_SET_ASIDE).fetchall():
         raise LedgerError("Audits judge the steps that count. Connect without set_aside.")
     return [
-        {"name": name, **result, "rows": result["rows"] or []}
+        {"name": name, **result, "rows": [_rounded(row) for row in result["rows"] or []]}
         for name, query in queries.items()
         for result in Query(connection, query).rows()
     ]
+
+
+def _rounded(row: dict[str, Any]) -> dict[str, Any]:
+    """The last digits of a sum depend on how DuckDB's threads shared it."""
+    return {key: float(f"{value:.9g}") if isinstance(value, float) else value for key, value in row.items()}
 
 
 def audit_query(name: str) -> str:

@@ -15,8 +15,9 @@ from ledger.storage.location import locate
 from replay.sql.audit import AUDITS, audit, audit_query
 from replay.sql.connection import VIEWS, connect
 from replay.sql.engine import Connection
+from replay.sql.errors import explained
 from replay.sql.output import WRITERS, as_table
-from replay.sql.query import Query, explained
+from replay.sql.query import Query
 from replay.text import counted
 
 _WIDTH = 100
@@ -26,12 +27,13 @@ _EVIDENCE_ROWS = 5
 def sql(options: argparse.Namespace) -> None:
     out: Path | None = options.out
     form = _format(options)
-    query = sys.stdin.read() if options.query == "-" else options.query
+    query = _read_query() if options.query == "-" else options.query
     if out:
         _require_replaceable(out, options.run)
-    with _staging(out) as folder, _connect(options, Path(folder)) as connection, explained():
+    with _staging(out) as folder, _connect(options, Path(folder)) as connection:
         staged = Path(folder, "result")
-        WRITERS[form](Query(connection, query), staged)
+        with explained(connection, query):
+            WRITERS[form](Query(connection, query), staged)
         if out:
             staged.replace(out)
         else:
@@ -43,7 +45,7 @@ def views(options: argparse.Namespace) -> None:
     target: Path | None = options.export
     if target and target.exists() and not target.is_dir():
         raise LedgerError(f"Cannot export to {target}: it is not a folder.")
-    with _staging(target) as folder, _connect(options, Path(folder)) as connection, explained():
+    with _staging(target) as folder, _connect(options, Path(folder)) as connection, explained(connection):
         described = [_described(connection, view) for view in VIEWS]
         if target:
             files = {view: f"{view}.parquet" for view in VIEWS}
@@ -62,10 +64,14 @@ def audits(options: argparse.Namespace) -> int:
     if options.show_sql:
         console.show(queries, lambda each: "\n".join(each.values()).rstrip(), options.json)
         return 0
-    with connect(options.run, rebuild=options.rebuild) as connection, explained():
+    with connect(options.run, rebuild=options.rebuild) as connection, explained(connection):
         results = audit(connection, list(queries))
     console.show(results, _audits_as_text, options.json)
     return int(any(result["status"] == "failed" for result in results))
+
+
+def _read_query() -> str:
+    return sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
 
 
 def _connect(options: argparse.Namespace, writable: Path) -> Connection:

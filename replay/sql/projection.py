@@ -1,6 +1,6 @@
 """From a ledger's commits to the rows of the cache's tables."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
@@ -15,16 +15,15 @@ from replay.sql.engine import Row
 from replay.sql.statuses import Statuses
 
 Tables = dict[str, list[Row]]
-_ByKind = defaultdict[str, list[Any]]
 
-_BATCH_EVENTS = 100_000
+_BATCH_EVENTS = 50_000
 
 
 def batches(history: History, after: int) -> Iterator[Tables]:
     """The rows of the commits after a position, those that were set aside included."""
     projection, start = _Projection(history, after), after
     for link in history.store.links():
-        if link.position <= after:
+        if not after < link.position <= history.head.position:
             continue
         try:
             projection.add(history.recorded(after, link.position), link.time)
@@ -82,82 +81,71 @@ class _Projection:
         self._attempt = 1 + sum(position <= after for position in history.set_aside)
         self._statuses = Statuses(History(self._store, after).library() if after else Library())
 
-    def add(self, entries: Iterable[Entry], time: str) -> None:
-        commit: _ByKind = defaultdict(list)
-        others = []
-        for entry in entries:
-            commit[entry.event.kind].append(entry)
-            if entry.event.kind != ev.SkillAssigned.kind:
-                others.append(entry)
-        self._add_assignments(commit)
-        for entry in others:
-            self._add_event(entry, commit, time)
+    def add(self, commit: Iterable[Entry], time: str) -> None:
+        """One event at a time, since events that pile up keep the garbage collector busy."""
+        library, attempt = self._statuses.library, self._attempt
+        assignments: list[dict[str, Any]] = []
+        episodes: dict[str, Row] = {}
+        outcomes = dict.fromkeys(("rejected", *get_args(ev.Fate)), 0)
+        for entry in commit:
+            position, step, event = entry
+            if type(event) is ev.SkillAssigned:
+                counted = event.skill in library.members
+                assignments.append(dict(vars(event), position=position, step=step, counted=counted))
+                continue
+            self._add_event(entry)
+            match event:
+                case ev.EpisodeFinished():
+                    episodes[event.episode] = {"group_id": event.group, "success": event.success}
+                case ev.SkillRejected():
+                    outcomes["rejected"] += 1
+                case ev.SkillExited():
+                    outcomes[event.fate] += 1
+                case ev.StepClosed():
+                    pools = {f"{level}_pool": size for level, size in event.pools.items()}
+                    self._add_row("steps", entry, {**vars(event), **pools, **outcomes, "closed_at": time})
+        # Levels come last, since an outside agent may use a skill in the very step that proposes it.
+        levels = {skill: library.level_of(skill) for skill in {row["skill"] for row in assignments}}
+        for row in assignments:
+            row.update(episodes[row["episode"]], level=levels[row["skill"]], attempt=attempt)
+        self._tables["assignments"] += assignments
 
     def take(self) -> Tables:
         self._add_transitions()
         tables, self._tables = self._tables, defaultdict(list)
         return tables
 
-    def _add_assignments(self, commit: _ByKind) -> None:
-        episodes = {event.episode: event for _, _, event in commit[ev.EpisodeFinished.kind]}
-        # An outside agent may use a skill in the very step that proposes it.
-        proposed = {event.skill: event.level for _, _, event in commit[ev.SkillProposed.kind]}
-        library = self._statuses.library
-        self._tables["assignments"] += (
-            {
-                **vars(event),
-                "position": position,
-                "step": step,
-                "attempt": self._attempt,
-                "group_id": episodes[event.episode].group,
-                "success": episodes[event.episode].success,
-                "level": library.level_of(event.skill) or proposed.get(event.skill),
-                "counted": event.skill in library.members,
-            }
-            for position, step, event in commit[ev.SkillAssigned.kind]
-        )
-
-    def _add_event(self, entry: Entry, commit: _ByKind, time: str) -> None:
-        position, step, event = entry
-
-        def add(table: str, row: Row) -> None:
-            self._tables[table].append({**row, "position": position, "step": step, "attempt": self._attempt})
-
+    def _add_event(self, entry: Entry) -> None:
+        event = entry.event
         self._statuses.follow(entry)
         match event:
             case ev.StatisticsUpdated():
-                skill, status = self._statuses.library.members[event.skill], self._statuses.of[event.skill]
-                figures = _figures(skill, self._statuses.rules)
-                add("statistics", {**figures, "level": skill.level, "status": status})
-                for arms in comparisons(event.arms):
-                    difference, weight = contrast(arms)
-                    named = {"skill": skill.id, "group_id": arms.group}
-                    add(
-                        "comparisons", {**named, **arms._asdict(), "difference": difference, "weight": weight}
-                    )
+                self._add_evidence(entry, self._statuses.library.members[event.skill], event.arms)
             case ev.EpisodeFinished():
-                add("episodes", {**vars(event), "group_id": event.group})
+                self._add_row("episodes", entry, {**vars(event), "group_id": event.group})
             case ev.EpisodeEvaluated():
-                add("evaluations", vars(event))
+                self._add_row("evaluations", entry, vars(event))
             case ev.SkillProposed(source=source):
-                add("proposals", {**vars(event), "author": source.author, "source_episodes": source.episodes})
-            case ev.StepClosed():
-                pools = {f"{level}_pool": size for level, size in event.pools.items()}
-                add("steps", {**vars(event), **pools, **_outcomes(commit), "closed_at": time})
+                origin = {"author": source.author, "source_episodes": source.episodes}
+                self._add_row("proposals", entry, {**vars(event), **origin})
             case ev.StepsSetAside():
                 self._add_transitions()
                 self._attempt += 1
-                self._statuses = Statuses(History(self._store, position).library())
-        add("events", {"kind": event.kind, "data": event})
+                self._statuses = Statuses(History(self._store, entry.position).library())
+        self._add_row("events", entry, {"kind": event.kind, "data": event.model_dump_json()})
+
+    def _add_evidence(self, entry: Entry, skill: Skill, groups: Iterable[ev.Arms]) -> None:
+        figures, status = _figures(skill, self._statuses.rules), self._statuses.of[skill.id]
+        self._add_row("statistics", entry, {**figures, "level": skill.level, "status": status})
+        for arms in comparisons(groups):
+            difference, weight = contrast(arms)
+            row = {"skill": skill.id, "group_id": arms.group, "difference": difference, "weight": weight}
+            self._add_row("comparisons", entry, row | arms._asdict())
+
+    def _add_row(self, table: str, entry: Entry, row: Row) -> None:
+        self._tables[table].append(dict(row, position=entry.position, step=entry.step, attempt=self._attempt))
 
     def _add_transitions(self) -> None:
         self._statuses.catch_up()
-        self._tables["transitions"] += ({**row, "attempt": self._attempt} for row in self._statuses.changes)
+        self._tables["transitions"] += (dict(row, attempt=self._attempt) for row in self._statuses.changes)
         self._statuses.changes.clear()
-
-
-def _outcomes(commit: _ByKind) -> dict[str, int]:
-    fates = Counter(event.fate for _, _, event in commit[ev.SkillExited.kind])
-    return {"rejected": len(commit[ev.SkillRejected.kind])} | {
-        fate: fates[fate] for fate in get_args(ev.Fate)
-    }

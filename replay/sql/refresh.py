@@ -1,5 +1,6 @@
 """Brings a DuckDB file up to a ledger's head."""
 
+import logging
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +13,7 @@ from ledger.storage.store import Store
 from replay.sql.engine import Connection, append, open_database, script
 from replay.sql.projection import Tables, batches, present
 
+_WORTH_A_NOTICE = 250_000
 _GROWING = (
     *("events", "steps", "proposals", "episodes", "assignments"),
     *("comparisons", "statistics", "transitions", "evaluations"),
@@ -42,6 +44,8 @@ class Source(NamedTuple):
 def refresh(file: Path, store: Store, source: Source, after: int) -> None:
     """Add the commits after a position. With 0, the file is a new one."""
     history = History(store)
+    if (unread := source.position - after) >= _WORTH_A_NOTICE:
+        logging.getLogger("replay").warning("Reading %s events into the cache.", f"{unread:,}")
     with open_database(file) as connection:
         connection.begin()
         if not after:

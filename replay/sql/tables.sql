@@ -17,7 +17,7 @@ CREATE TABLE standings (
 -- The rest only grow. Assignments, most of a ledger, are not kept a second time in `events`.
 
 CREATE TABLE events (
-    position BIGINT, step INTEGER, kind TEXT, data JSON, attempt INTEGER, set_aside BOOLEAN DEFAULT false
+    position BIGINT, step INTEGER, kind TEXT, data TEXT, attempt INTEGER, set_aside BOOLEAN DEFAULT false
 );
 
 CREATE TABLE steps (

@@ -1,7 +1,7 @@
 -- The views that docs/sql.md describes. {shown} is the condition on rows: which steps are to be seen.
 
 CREATE VIEW events AS
-SELECT * FROM cache.events WHERE {shown}
+SELECT * REPLACE (data::JSON AS data) FROM cache.events WHERE {shown}
 UNION ALL
 SELECT position, step, 'assigned', to_json(struct_pack(
     episode, skill, injected, probability, draw, turn, similarity, score

@@ -24,7 +24,8 @@ summary AS (
         -- Without a vector only equal text shows, and without its text not even that.
         (
             SELECT count(*) FROM skills
-            WHERE level = 'task' AND admitted >= (SELECT min(retired) FROM retired) AND nearest_retired IS NULL
+            WHERE level = 'task' AND admitted >= (SELECT min(retired) FROM retired)
+            AND nearest_retired IS NULL
         ) AS text_only,
         EXISTS (
             FROM skills WHERE level = 'task' AND title IS NULL

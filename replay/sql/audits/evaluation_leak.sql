@@ -32,7 +32,8 @@ summary AS (
         (SELECT count(*) FROM evaluated) AS evaluated,
         (SELECT coalesce(sum(episodes_read), 0)::BIGINT FROM reflected) AS episodes_read,
         (SELECT count(*) FROM skills WHERE admitted IS NOT NULL AND len(source_episodes) = 0) AS unsourced,
-        EXISTS (FROM evaluated WHERE task_id IS NULL) OR EXISTS (FROM reflected WHERE task_id IS NULL) AS unnamed
+        EXISTS (FROM evaluated WHERE task_id IS NULL)
+            OR EXISTS (FROM reflected WHERE task_id IS NULL) AS unnamed
 )
 SELECT
     'Did any evaluation task feed reflection?' AS question,
@@ -48,11 +49,13 @@ SELECT
             leaked, held_out_tasks)
         WHEN evaluated = 0 THEN 'The run records no evaluations.'
         WHEN episodes_read = 0 THEN 'The run does not record which episodes its skills were written from.'
-        WHEN unnamed THEN 'Some evaluated or reflected episodes have no task_id. Those that have one show no leak.'
+        WHEN unnamed THEN
+            'Some evaluated or reflected episodes have no task_id. Those that have one show no leak.'
         WHEN held_out_tasks = 0 THEN format(
             'Every evaluation is on the training split, and reflection read {:,} of its tasks: '
             || 'the results measure fit, not generalisation.', trained_on)
-        ELSE format('None of the {:,} held-out evaluation tasks is among the {:,} episodes that reflection read.',
+        ELSE format(
+                'None of the {:,} held-out evaluation tasks is among the {:,} episodes that reflection read.',
                 held_out_tasks, episodes_read)
             || if(trained_on > 0, ' Evaluations on the training split do overlap, and measure only fit.', '')
             || if(unsourced > 0, format(' Skills with no recorded source, not checked: {:,}.', unsourced), '')

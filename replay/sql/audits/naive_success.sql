@@ -2,7 +2,8 @@
 -- measures how easy its tasks are. Here its naive lift is that rate less the rate of all episodes in the
 -- same steps, weighted alike, and is set against the measured utility.
 --
--- A skill is misjudged if the two have opposite signs and each is more than 2 standard errors from zero.
+-- A skill is misjudged if the two have opposite signs and each is more than 3 standard errors from zero;
+-- at 2, chance would name many in a large library.
 -- That is a finding about the naive rate, not a fault of the run. Incubating skills are left out.
 
 WITH naive AS (
@@ -15,8 +16,8 @@ WITH naive AS (
 ),
 compared AS (
     SELECT skill, title, status, injections, naive_rate, overall_rate, naive_lift, utility, utility_se,
-        abs(utility) > 2 * utility_se + 1e-9 AS clear,
-        clear AND naive_lift * utility < 0 AND abs(naive_lift) > 2 * naive_se + 1e-9 AS misjudged
+        abs(utility) > 3 * utility_se + 1e-9 AS clear,
+        clear AND naive_lift * utility < 0 AND abs(naive_lift) > 3 * naive_se + 1e-9 AS misjudged
     FROM skills JOIN naive USING (skill)
     WHERE status <> 'incubating' AND utility_se IS NOT NULL
 ),
@@ -29,17 +30,18 @@ SELECT
     'Would the naive success rate have misjudged any skill?' AS question,
     CASE WHEN misjudged > 0 THEN 'noted' WHEN clear > 0 THEN 'passed' ELSE 'not checkable' END AS status,
     CASE status
-        WHEN 'not checkable' THEN 'No skill has a utility clearly above or below zero yet.'
+        WHEN 'not checkable' THEN 'No skill has a utility more than 3 standard errors from zero yet.'
         ELSE format(
-            'Of the skills with a clear utility ({:,}), the naive success rate points clearly the wrong way for {}.',
+            'Of the skills with a clear utility ({:,}), '
+            || 'the naive success rate points clearly the wrong way for {}.',
             clear, if(misjudged > 0, format('{:,}', misjudged), 'none'))
-            || if(skills >= 10 AND isfinite(correlation),
-                format(' Across {:,} skills, the two correlate at {:.2f}.', skills, correlation), '')
-    END AS verdict,
+    END || if(skills >= 10 AND isfinite(correlation),
+        format(' Across {:,} skills, naive lift and utility correlate at {:.2f}.', skills, correlation), ''
+    ) AS verdict,
     (
-        SELECT list(shown ORDER BY abs(naive_lift - utility) DESC, skill) FROM (
-            SELECT * EXCLUDE (clear, misjudged) FROM compared WHERE compared.misjudged
-            ORDER BY abs(naive_lift - utility) DESC, skill LIMIT 20
+        SELECT list(shown ORDER BY misjudged DESC, abs(naive_lift - utility) DESC, skill) FROM (
+            SELECT * EXCLUDE (clear) FROM compared
+            ORDER BY misjudged DESC, abs(naive_lift - utility) DESC, skill LIMIT 20
         ) shown
     ) AS rows
 FROM summary;

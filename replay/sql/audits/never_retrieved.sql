@@ -29,8 +29,9 @@ SELECT
         WHEN 'noted' THEN format(
             '{:,} of the {:,} skills that had 5 steps or more in the library {} never retrieved.',
             unused, skills, if(unused = 1, 'was', 'were'))
-            || if(unused = skills, ' Check min_similarity against the embedder, and the skills'' families.', '')
-        WHEN 'passed' THEN format('Every skill that had 5 steps or more in the library was retrieved ({:,}).', skills)
+            || if(unused = skills, ' Check min_similarity, and the skills'' families.', '')
+        WHEN 'passed' THEN format(
+            'Every skill that had 5 steps or more in the library was retrieved ({:,}).', skills)
         ELSE 'No skill has had 5 steps in the library.'
     END AS verdict,
     (

@@ -61,10 +61,11 @@ SELECT
     status,
     CASE
         WHEN impossible > 0 THEN format(
-            'Assignments that go against a probability of 0 or 1, which chance cannot explain: {:,}.', impossible)
+            'Assignments that go against a probability of 0 or 1, which chance cannot explain: {:,}.',
+            impossible)
         WHEN status = 'failed' THEN format(
-            'Sample-ratio mismatch in {}: {:.1f}% of {:,} draws were injected where {:.1f}% were expected ({}). '
-            || 'The arms may differ by more than the skill, so utilities can be biased.',
+            'Sample-ratio mismatch in {}: {:.1f}% of {:,} draws were injected where {:.1f}% were expected '
+            || '({}). The arms may differ by more than the skill, so utilities can be biased.',
             worst.part, 100 * worst.rate, worst.draws, 100 * worst.expected_rate,
             if(worst.p_value < 1e-12, 'p < 1e-12', format('p = {:.2g}', worst.p_value)))
         WHEN status = 'not checkable' THEN format(

@@ -19,9 +19,11 @@ arms AS (
 -- Eq. 5 and 6. A group with an empty arm has no d, and no weight.
 gains AS (
     SELECT skill, step, count(d) AS G,
-        coalesce(sum(w), 0) AS W, coalesce(sum(w * d), 0) AS S, coalesce(sum(w * d * d), 0) AS Q
+        coalesce(sum(weight), 0) AS W, coalesce(sum(weight * d), 0) AS S,
+        coalesce(sum(weight * d * d), 0) AS Q
     FROM (
-        SELECT skill, step, d, treated * withheld / (treated + withheld) AS w FROM arms
+        SELECT skill, step, d, treated * withheld / (treated + withheld) AS weight FROM arms
+        -- Each skill's last step, for the figures that it ends with.
         UNION ALL SELECT skill, until, NULL, NULL FROM lives
     )
     GROUP BY skill, step
@@ -32,7 +34,8 @@ scaled AS (
     SELECT gains.*, era = step // length AS own_era, era, pow(discount, era * length - step) AS scale,
         evidence
     FROM (SELECT *, sum(G) OVER (PARTITION BY skill ORDER BY step)::BIGINT AS evidence FROM gains) gains,
-        (SELECT discount, greatest(1, least(1e6, 100 / abs(log10(discount))))::BIGINT AS length FROM settings),
+        (SELECT discount, greatest(1, least(1e6, 100 / abs(log10(discount))))::BIGINT AS length
+            FROM settings),
         (VALUES (0), (1)) offsets (ahead),
         LATERAL (SELECT step // length + ahead AS era)
 ),
@@ -81,7 +84,8 @@ SELECT
         ELSE 'passed'
     END AS status,
     CASE
-        WHEN rules <> 'paper' THEN format('This audit knows the paper''s estimate, not that of the {} rules.', rules)
+        WHEN rules <> 'paper' THEN format(
+            'This audit knows the paper''s estimate, not that of the {} rules.', rules)
         WHEN differing > 0 THEN format(
             '{:,} of {:,} recorded estimates, in {:,} of {:,} skills, do not follow from the assignments. '
             || 'The first is at step {}.', differing, figures, skills_differing, skills, first_step)

@@ -26,8 +26,8 @@ SELECT
     CASE WHEN starved > 0 THEN 'noted' WHEN old_enough THEN 'passed' ELSE 'not checkable' END AS status,
     CASE status
         WHEN 'noted' THEN format(
-            '{:,} of the library''s {:,} skills {} been incubating for 20 steps or more, the longest for {:,}. '
-            || 'No rule can take out a skill that has too little evidence.',
+            '{:,} of the library''s {:,} skills {} been incubating for 20 steps or more, '
+            || 'the longest for {:,}. No rule can take out a skill that has too little evidence.',
             starved, library, if(starved = 1, 'has', 'have'), longest)
         WHEN 'passed' THEN 'No skill that was ever retrieved has been incubating for the last 20 steps.'
         ELSE 'No skill was admitted 20 or more steps ago.'
