@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ledger.errors import LedgerError, suggestion
-from replay.sql.engine import Connection, script
+from replay.sql.engine import Connection, interruptible, script
 from replay.sql.query import Query
 
 AUDITS = (
@@ -14,6 +14,7 @@ AUDITS = (
 _HAS_SET_ASIDE = "FROM episodes WHERE set_aside UNION ALL BY NAME FROM steps WHERE set_aside LIMIT 1"
 
 
+@interruptible()
 def audit(connection: Connection, names: Sequence[str] = AUDITS) -> list[dict[str, Any]]:
     queries = {name: audit_query(name) for name in names}
     if connection.execute(_HAS_SET_ASIDE).fetchall():

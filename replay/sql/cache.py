@@ -23,11 +23,13 @@ from replay.sql.refresh import Source, refresh
 MAX_BYTES = 2 * 2**30
 MAX_RUNS = 50
 _ABANDONED_SECONDS = 24 * 3600
-_UNUSABLE = (OSError, RuntimeError)  # the second is pathlib's for a user who has no home folder
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "skill-ledger"
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "skill-ledger")
+    except RuntimeError:
+        raise FileNotFoundError("This user has no home folder.") from None
 
 
 def attach(connection: Connection, store: Store, *, rebuild: bool) -> None:
@@ -44,7 +46,7 @@ def attach(connection: Connection, store: Store, *, rebuild: bool) -> None:
             shutil.copyfile(kept, new)
         refresh(new, store, source, after)
         _attach(connection, new)
-        with suppress(*_UNUSABLE):  # an answer does not depend on keeping it
+        with suppress(OSError):  # an answer does not depend on keeping it
             _publish(new, key)
 
 
@@ -57,13 +59,13 @@ def _workplace() -> TemporaryDirectory[str]:
     try:
         cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         return TemporaryDirectory(suffix=".work", dir=cache_folder())
-    except _UNUSABLE:
+    except OSError:
         return TemporaryDirectory()
 
 
 def _attach_kept(connection: Connection, key: str, link: Path) -> Source | None:
     """Through a link of our own, which outlasts another reader's refresh."""
-    with suppress(*_UNUSABLE, duckdb.Error):
+    with suppress(OSError, duckdb.Error):
         for file in cache_folder().glob(f"{key}-*.duckdb"):
             link.hardlink_to(file)
             if file.name == _name(link, key):

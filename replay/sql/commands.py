@@ -5,6 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,8 +33,13 @@ def sql(options: argparse.Namespace) -> None:
         _require_replaceable(out, options.run)
     with _staging(out) as folder, _connect(options, Path(folder)) as connection:
         staged = Path(folder, "result")
-        with explained(connection, query):
-            WRITERS[form](Query(connection, query), staged)
+        # In a thread, since DuckDB can be deaf to Ctrl-C for as long as a query runs.
+        with explained(connection, query), ThreadPoolExecutor() as thread:
+            try:
+                thread.submit(WRITERS[form], Query(connection, query), staged).result()
+            except KeyboardInterrupt:
+                connection.interrupt()
+                raise
         if out:
             staged.replace(out)
         else:

@@ -9,7 +9,7 @@ from ledger.errors import Damaged, Halted
 from ledger.storage.location import Run
 from ledger.storage.store import Store
 from replay.sql import cache
-from replay.sql.engine import Connection, open_database, script, seal
+from replay.sql.engine import Connection, interruptible, open_database, script, seal
 from replay.sql.texts import load_texts
 
 VIEWS = (
@@ -26,7 +26,7 @@ def connect(
     `set_aside` adds the steps that were set aside. `rebuild` reads the whole ledger, whatever is cached.
     The connection reaches no network and no file, except in the folder `writable`.
     """
-    with Store(run) as store, ExitStack() as on_failure:
+    with interruptible(), Store(run) as store, ExitStack() as on_failure:
         connection = on_failure.enter_context(open_database())
         try:
             cache.attach(connection, store, rebuild=rebuild)

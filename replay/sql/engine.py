@@ -1,6 +1,7 @@
 """DuckDB itself: how it is opened, filled and sealed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -32,6 +33,17 @@ def seal(connection: Connection, writable: Path | None = None) -> None:
     if writable:
         connection.execute(f"SET allowed_directories = [{literal(writable)}]")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """DuckDB reports Ctrl-C as a RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
 
 
 def append(connection: Connection, table: str, rows: Sequence[Row]) -> None:

@@ -8,7 +8,7 @@ import duckdb
 
 from ledger.errors import Halted, LedgerError, suggestion
 from replay.sql.connection import VIEWS
-from replay.sql.engine import Connection
+from replay.sql.engine import Connection, interruptible
 from replay.sql.query import ONLY_READS, Query
 
 _NO_VIEW = re.compile(r"Table with name (.*) does not exist")
@@ -18,9 +18,8 @@ _NO_COLUMN = re.compile(r'(?:Referenced column|have a column named|Error: Column
 @contextmanager
 def explained(connection: Connection, query: str = "") -> Iterator[None]:
     try:
-        yield
-    except duckdb.InterruptException:
-        raise KeyboardInterrupt from None
+        with interruptible():
+            yield
     except duckdb.PermissionException:
         raise LedgerError(f"Files, extensions and the network are out of reach. {ONLY_READS}") from None
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:

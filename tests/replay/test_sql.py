@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import re
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import duckdb
@@ -17,6 +19,7 @@ from ledger.ingest import ingest
 from ledger.writer import Request
 from replay.sql import connect
 from replay.sql.connection import VIEWS
+from replay.sql.output import WRITERS
 from replay.sql.query import Query
 from tests.support import (
     ROOT,
@@ -296,6 +299,19 @@ def test_bad_input_gets_one_clear_line(story, tmp_path, monkeypatch, arguments, 
     status, out, err = cli("replay", "sql", story, *arguments)
     assert (status, out, err.count("\n"), list(tmp_path.iterdir())) == (2, "", 1, [])
     assert words in err
+
+
+def test_ctrl_c_stops_an_endless_query_and_leaves_nothing(story, tmp_path, monkeypatch):
+    def write(query, file, write_json=WRITERS["json"]):
+        threading.Timer(0.3, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+        write_json(query, file)
+
+    monkeypatch.setitem(WRITERS, "json", write)
+    query = "SELECT max(hash(range)) FROM range(10_000_000_000)"
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    result = cli("replay", "sql", story, query, "--out", tmp_path / "result.json")
+    signal.signal(signal.SIGINT, before)
+    assert (result.status, list(tmp_path.iterdir())) == (130, [])
 
 
 def test_a_missing_run_is_not_created(tmp_path):
