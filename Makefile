@@ -10,6 +10,7 @@ demo: .venv/train
 	$(BIN)/trainer run demo --out runs/demo
 	$(BIN)/replay state runs/demo --top 8
 	$(BIN)/replay why runs/demo
+	$(BIN)/replay report runs/demo --out runs/demo/report.html
 
 test: .venv/all
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

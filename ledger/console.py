@@ -1,6 +1,7 @@
 """What the three commands share: output, errors and exit status."""
 
 import argparse
+import io
 import json
 import os
 import re
@@ -45,6 +46,8 @@ def add_command(commands: Commands, name: str, action: Action) -> argparse.Argum
 
 
 def run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # the locale's encoding may lack a skill's characters
     options = parser.parse_args(arguments)
     try:
         status: int | None = options.action(options)

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ import pytest
 from pytest import approx
 
 from ledger import Origin, SkillText
-from tests.support import as_json, candidate, cli, open_ledger, play, replay_text
+from tests.support import as_json, candidate, cli, command, open_ledger, play, replay_text
 
 
 def test_state_lists_every_skill_ever_admitted(story):
@@ -144,6 +145,12 @@ def test_skill_text_cannot_drive_the_terminal(tmp_path):
 def test_a_bad_question_gets_one_line(arguments, cause, story):
     result = cli("replay", "why", story, *arguments)
     assert result.status == 2 and cause in result.err and result.err.count("\n") == 1
+
+
+def test_output_is_utf8_in_any_locale(story):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command("replay", "state", story), env=environment, capture_output=True, check=True)
+    assert "±" in done.stdout.decode()
 
 
 def test_reading_and_ingesting_load_no_model(story):
