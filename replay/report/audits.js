@@ -32,7 +32,7 @@ function setUpAudits({ audits, skills }, openWhy) {
         element("strong", {}, question),
         element("p", {}, verdict),
       ),
-      element("p", { className: "note" }, `${rows.length ? "The leading rows" : "There are no rows"} of the audit `, element("code", {}, name), "."),
+      element("p", { className: "note" }, element("code", {}, `${name}.sql`), rows.length ? " gives as evidence:" : " has no rows to show."),
       ...(rows.length ? [auditTable(rows, known, openWhy)] : []),
     ));
   }

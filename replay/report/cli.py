@@ -17,9 +17,10 @@ def report_command(options: argparse.Namespace) -> None:
     from replay.report.page import page
     from replay.sql.audit import audit
     from replay.sql.connection import connect
+    from replay.sql.errors import explained
 
     with Store(options.run) as store, replacing(options.out, store.location) as file:
-        with connect(options.run) as connection:
+        with connect(options.run) as connection, explained(connection):
             audits = audit(connection)
         data = content(History(store), audits)
         size = file.write(page(data).encode(errors="replace"))

@@ -23,7 +23,7 @@ _AUDIT_WORDS = {
 _STATES = ("helps", "active", "incubating", "quarantined")
 _LISTED = (
     *("id", "level", "family", "status", "principle", "when_to_apply"),
-    *("exited", "evidence", "utility", "utility_se", "mastery"),
+    *("exited", "exposure", "evidence", "utility", "utility_se", "mastery"),
 )
 
 
@@ -51,7 +51,7 @@ def content(history: History, audits: list[Json]) -> Json:
             {"name": family, **_columns(FamilyPoint._fields, points)}
             for family, points in sorted(timeline.families.items())
         ],
-        "examples": [name for name in explainer.examples() if library.admitted(name)],
+        "examples": explainer.examples(),
         "skills": [_skill(explainer.explain(name), timeline.lives.get(name)) for name in proposed],
         "audits": audits,
     }

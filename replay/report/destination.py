@@ -16,7 +16,7 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 @contextmanager
 def replacing(path: Path, run: Location) -> Iterator[BinaryIO]:
     """A draft that takes the place of `path` if the block succeeds. A bad path fails before any work."""
-    target = Path(os.path.realpath(path.expanduser()))
+    target = Path(os.path.realpath(path))
     draft = target.parent / f".report-{secrets.token_hex(4)}.tmp"
     try:
         if objection := _objection(target, run):

@@ -41,7 +41,7 @@ function lifePanel(skill, { min_mastery }) {
     const marker = { symbol: fate.symbol, size: 12, color: colour(fate.hue), line: { color: colour("paper"), width: 1 } };
     traces.push({ name: fate.name, mode: "markers", x: [skill.exited], y: [utility.at(-1)], marker, hoverinfo: "skip", cliponaxis: false });
   }
-  const range = skill.evidence ? { autorangeoptions: { clipmin: -1.1, clipmax: 1.1 } } : { range: [-1, 1] };
+  const range = skill.evidence ? { autorangeoptions: { include: [-0.05, 0.05], clipmin: -1.1, clipmax: 1.1 } } : { range: [-1, 1] };
   const lower = skill.level === "task"
     ? {
       y: { ...axisTitle("Mastery"), ...RATE_AXIS, dtick: 0.5 },
@@ -65,10 +65,10 @@ function lifePanel(skill, { min_mastery }) {
 }
 
 function setUpLives({ skills, examples, settings }, openWhy) {
-  const chosen = examples.map((id) => skills.find((skill) => skill.id === id));
+  const chosen = examples.map((id) => skills.find((skill) => skill.id === id)).filter((skill) => skill.exposure);
   figure(find("#lives"), { height: 270, minWidth: 280 }, () => ({
     panels: chosen.map((skill) => lifePanel(skill, settings)),
-    missing: chosen.length ? null : NO_SKILLS,
+    missing: chosen.length ? null : "No skill has been selected in an episode.",
   }));
   find("#lives-links").append(...chosen.map(({ id, title }) => (
     element("button", { className: "link", onclick: () => openWhy(id) }, `${id}: ${title.slice(0, 80)}`)

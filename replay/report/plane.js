@@ -21,7 +21,7 @@ const hasLeft = (point) => point.status === fateOf(point.skill).key;
 function planeLabel({ skill, status, evidence, utility, mastery }) {
   const unaided = mastery === null ? "" : `<br>success without it ${mastery.toFixed(3)}`;
   return `<b>${clipped(`${skill.id}: ${skill.title}`, 50)}</b><br>${status}, ${counted(evidence, "comparison")}`
-    + `<br>utility ${signed(utility)}${unaided}`;
+    + `<br>utility ${evidence ? signed(utility) : "not measured"}${unaided}`;
 }
 
 function planeMarkers(points, height, mostEvidence) {
@@ -39,7 +39,7 @@ function planeMarkers(points, height, mostEvidence) {
       marker: {
         color: colour(fate.hue),
         symbol: own.map((point) => (hasLeft(point) ? `${fate.symbol}-open` : fate.symbol)),
-        size: own.map((point) => 5 + 11 * Math.sqrt(point.evidence / mostEvidence)),
+        size: own.map((point) => 5 + 9 * Math.sqrt(point.evidence / mostEvidence)),
         opacity: own.map((point) => (point.status === "active" || hasLeft(point) ? 0.8 : 0.25)),
         line: { color: colour("paper"), width: own.map((point) => (hasLeft(point) ? 1.3 : 0.6)) },
       },
@@ -60,10 +60,10 @@ function planeArrows(active, height, since) {
       hoverinfo: "skip",
       x: path.map((point) => point?.utility),
       y: path.map((point) => point?.[height]),
-      line: { color: colour(fate.hue, 0.55), width: 1 },
+      line: { color: colour(fate.hue, 0.7), width: 1.2 },
       marker: {
         symbol: "arrow", angleref: "previous", standoff: 6, color: colour(fate.hue), line: { width: 0 },
-        size: path.map((_, index) => (index % 3 === 1 ? 7 : 0)),
+        size: path.map((_, index) => (index % 3 === 1 ? 9 : 0)),
       },
     };
   });
@@ -79,7 +79,6 @@ function corner(points, right, top) {
 function setUpPlane({ skills, frames, step: last, settings }, openWhy) {
   const [slider, departed, incubating] = ["step", "departed", "incubating"].map((id) => find(`#plane-${id}`));
   const admitted = skills.filter((skill) => skill.life);
-  const mostEvidence = admitted.reduce((most, skill) => Math.max(most, skill.evidence), 1);
   const shown = (point) => point && (point.status === "active" || (hasLeft(point) ? departed : incubating).checked);
   Object.assign(slider, { max: frames.length - 1, value: frames.length - 1 });
   incubating.checked = admitted.every((skill) => skill.status !== "active");
@@ -101,6 +100,7 @@ function setUpPlane({ skills, frames, step: last, settings }, openWhy) {
   function panel(level, step) {
     const pool = admitted.filter((skill) => skill.level === level);
     if (!pool.length) return [];
+    const mostEvidence = pool.reduce((most, skill) => Math.max(most, skill.evidence), 1);
     const points = pool.map((skill) => pointAt(skill, step)).filter(shown);
     const active = points.filter((point) => point.status === "active");
     const side = (right) => active.filter((point) => point.utility > 0 === right);

@@ -3,6 +3,7 @@
 const SKILLS_PER_PAGE = 25;
 const STATUS_ORDER = Object.keys(STATUSES);
 const utilityOf = (skill) => (skill.evidence ? skill.utility : null);
+const masteryOf = (skill) => (skill.exposure ? skill.mastery : null);
 const plusMinus = (skill) => signed(skill.utility) + (skill.utility_se === null ? "" : ` ± ${skill.utility_se.toFixed(3)}`);
 
 // A column sorts by `value`, and shows it unless it has a `cell`.
@@ -16,7 +17,7 @@ const COLUMNS = [
   { name: "Left", value: (skill) => skill.exited, className: "number" },
   { name: "Evidence", value: (skill) => skill.evidence, className: "number" },
   { name: "Utility", value: utilityOf, cell: plusMinus, className: "number" },
-  { name: "Mastery", value: (skill) => skill.mastery, cell: (skill) => skill.mastery.toFixed(2), className: "number" },
+  { name: "Mastery", value: masteryOf, cell: (skill) => skill.mastery.toFixed(2), className: "number" },
 ];
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -74,7 +75,9 @@ function setUpSkills({ skills }, openWhy) {
 function setUpWhy({ skills, settings }) {
   const dialog = find("#why");
   let skill;
-  const draw = figure(dialog, { height: 230, minWidth: 280 }, () => ({ panels: skill.life ? [lifePanel(skill, settings)] : [] }));
+  const draw = figure(dialog, { height: 230, minWidth: 280 }, () => (
+    skill.exposure ? { panels: [lifePanel(skill, settings)] } : { missing: "It was never selected, so nothing was measured." }
+  ));
   find("#why-close").onclick = () => dialog.close();
 
   return (id) => {

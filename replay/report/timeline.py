@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ledger import events as ev
+from ledger.errors import Damaged
 from ledger.history import History
 from ledger.library import INERT_KINDS, Library, Skill, evolve
 from ledger.rules.types import Rules
@@ -52,7 +53,7 @@ class Timeline:
         for library, events in _steps(history):
             rules = library.rules
             self._pool(library, rules, events)
-            is_frame = library.step == self.frames[len(self.composition)]
+            is_frame = library.step in self.frames
             named = {
                 event.skill
                 for event in events
@@ -108,13 +109,16 @@ def _steps(history: History) -> Iterator[tuple[Library, list[ev.Event]]]:
     """The library after each closed step, with the events since the one before. A discount opens a step."""
     library = Library()
     events: list[ev.Event] = []
-    for _, step, event in history.entries(without=INERT_KINDS):
+    for position, step, event in history.entries(without=INERT_KINDS):
         if step > history.last_step:
             continue
         if isinstance(event, ev.EvidenceDiscounted):
             yield library, events
             events = []
-        evolve(library, event)
+        try:
+            evolve(library, event)
+        except (KeyError, AssertionError):
+            raise Damaged(f"Event {position} does not follow from those before it.") from None
         events.append(event)
     yield library, events
 

@@ -12,7 +12,7 @@ from statistics import fmean
 import pytest
 from pytest import approx
 
-from ledger import Origin
+from ledger import Origin, snapshots
 from ledger.history import History
 from ledger.storage.store import Store
 from replay.report import content as content_module
@@ -21,6 +21,7 @@ from tests.support import (
     as_json,
     candidate,
     cli,
+    database,
     episode_line,
     open_ledger,
     play,
@@ -29,6 +30,11 @@ from tests.support import (
     write_log,
     write_story,
 )
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +119,18 @@ def test_a_failed_write_keeps_the_older_file(story, tmp_path, monkeypatch):
     result = cli("replay", "report", story, "--out", out)
     assert result.status == 3 and "No space left" in result.err
     assert list(tmp_path.iterdir()) == [out] and out.read_text() == "an older report"
+
+
+def test_damage_behind_a_snapshot_is_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "_MIN_INTERVAL", 400)
+    write_story(tmp_path)
+    with database(tmp_path) as connection:
+        triggers = connection.exec_driver_sql("SELECT name FROM sqlite_master WHERE type = 'trigger'").all()
+        for (name,) in triggers:
+            connection.exec_driver_sql(f"DROP TRIGGER {name}")
+        connection.exec_driver_sql("DELETE FROM events WHERE kind = 'admitted' AND topic = 'skill:good'")
+    result = cli("replay", "report", tmp_path, "--out", tmp_path / "report.html")
+    assert result.status == 2 and "replay verify" in result.err and not list(tmp_path.glob("*report*"))
 
 
 def test_other_commands_do_not_load_the_report():

@@ -73,6 +73,11 @@ class Report:
         return {name: self(f"#{name} .empty").text_content() for name in FIGURES}
 
 
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
@@ -277,4 +282,15 @@ def test_a_bank_without_steps_is_paged_and_shows_erased_text_as_such(opened, tmp
         report("#skills-pager").get_by_text("Next").click()
     assert report.listed() == [f"k{number}" for number in range(50, 60)]
     report("#search").fill("erased")
-    assert report.listed() == ["k59"]
+    assert report("#skills td").all_text_contents() == [
+        "k59",
+        "(text erased)",
+        "task",
+        "",
+        "incubating",
+        "0",
+        "",
+        "0",
+        "",
+        "",
+    ]
