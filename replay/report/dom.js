@@ -43,7 +43,9 @@ function pager(node, size, show) {
   function turnTo(index) {
     first = index;
     const page = items.slice(first, first + size);
-    range.textContent = items.length ? `${count(first + 1)}–${count(first + page.length)} of ${count(items.length)}` : "";
+    range.textContent = items.length
+      ? `${count(first + 1)}–${count(first + page.length)} of ${count(items.length)}`
+      : "";
     previous.hidden = next.hidden = items.length <= size;
     previous.disabled = first === 0;
     next.disabled = first + size >= items.length;

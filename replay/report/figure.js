@@ -39,31 +39,51 @@ function figure(section, options, describe) {
     const { traces, layout, plotHeight } = panelled(panels, width, options);
     const top = legendHeight(shareLegend(traces), width) + GAP.title;
     const family = getComputedStyle(chart).fontFamily;
-    Plotly.react(chart, traces, {
-      ...layout,
-      width,
-      height: top + plotHeight + GAP.axis,
-      margin: { t: top, r: GAP.right, b: GAP.axis, l: GAP.left, autoexpand: false },
-      font: { family, size: FONT_SIZE, color: colour("ink") },
-      paper_bgcolor: colour("paper"),
-      plot_bgcolor: colour("paper"),
-      showlegend: true,
-      legend: {
-        orientation: "h", traceorder: "normal", maxheight: top,
-        x: 0, y: 1 + top / plotHeight, yanchor: "top", bgcolor: colour("paper", 0),
+    Plotly.react(
+      chart,
+      traces,
+      {
+        ...layout,
+        width,
+        height: top + plotHeight + GAP.axis,
+        margin: { t: top, r: GAP.right, b: GAP.axis, l: GAP.left, autoexpand: false },
+        font: { family, size: FONT_SIZE, color: colour("ink") },
+        paper_bgcolor: colour("paper"),
+        plot_bgcolor: colour("paper"),
+        showlegend: true,
+        legend: {
+          orientation: "h",
+          traceorder: "normal",
+          maxheight: top,
+          x: 0,
+          y: 1 + top / plotHeight,
+          yanchor: "top",
+          bgcolor: colour("paper", 0),
+        },
+        hoverlabel: {
+          bgcolor: colour("panel"),
+          bordercolor: colour("grey"),
+          namelength: -1,
+          font: { color: colour("ink") },
+        },
+        barmode: "relative",
+        // On a touch screen, dragging must scroll the page.
+        dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
       },
-      hoverlabel: { bgcolor: colour("panel"), bordercolor: colour("grey"), namelength: -1, font: { color: colour("ink") } },
-      barmode: "relative",
-      // On a touch screen, dragging must scroll the page.
-      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
-    }, CONFIG);
+      CONFIG,
+    );
     chart.removeAllListeners("plotly_click");
     chart.on("plotly_click", ({ points }) => options.onClick?.(points[0].customdata));
   }
 
-  const save = () => Plotly.downloadImage(chart, { format: "svg", filename: section.id, width: null, height: null });
-  if (section.matches("section")) chart.before(element("button", { className: "save", onclick: save }, "Save SVG"));
-  Object.assign(chart, { role: "img", ariaLabel: section.querySelector("h2").textContent || "The skill's life" });
+  const save = () =>
+    Plotly.downloadImage(chart, { format: "svg", filename: section.id, width: null, height: null });
+  if (section.matches("section"))
+    chart.before(element("button", { className: "save", onclick: save }, "Save SVG"));
+  Object.assign(chart, {
+    role: "img",
+    ariaLabel: section.querySelector("h2").textContent || "The skill's life",
+  });
   figures.push(draw);
   redraw(draw);
   return () => redraw(draw);

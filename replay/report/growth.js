@@ -9,25 +9,43 @@ const STATES = [
 const NO_SKILLS = "No skill has been admitted.";
 
 const added = (...series) => series[0].map((_, index) => series.reduce((sum, each) => sum + each[index], 0));
-const wholeLibrary = ({ task, step }) => Object.fromEntries(STATES.map(({ key }) => [key, added(task[key], step[key])]));
+const wholeLibrary = ({ task, step }) =>
+  Object.fromEntries(STATES.map(({ key }) => [key, added(task[key], step[key])]));
 
 function setUpGrowth({ pools, frames, step, settings, skills }) {
   function layer({ name, hue, pattern }, y) {
-    const shape = frames.length > 1
-      ? { mode: "lines", stackgroup: "pool", line: { width: 0, color: colour(hue) }, fillcolor: colour(hue), fillpattern: hatched(hue, pattern) }
-      : { type: "bar", width: 0.3, marker: { color: colour(hue), pattern: hatched(hue, pattern) } };
+    const shape =
+      frames.length > 1
+        ? {
+            mode: "lines",
+            stackgroup: "pool",
+            line: { width: 0, color: colour(hue) },
+            fillcolor: colour(hue),
+            fillpattern: hatched(hue, pattern),
+          }
+        : { type: "bar", width: 0.3, marker: { color: colour(hue), pattern: hatched(hue, pattern) } };
     return { name, x: frames, y, ...shape };
   }
 
   function panel(title, pool, capacity = Infinity) {
     const sizes = added(...Object.values(pool));
     const peak = Math.max(...sizes);
-    const traces = STATES.filter(({ key }) => pool[key].some(Boolean)).map((state) => layer(state, pool[state.key]));
+    const traces = STATES.filter(({ key }) => pool[key].some(Boolean)).map((state) =>
+      layer(state, pool[state.key]),
+    );
     if (peak > capacity / 2) {
-      traces.push(line("Soft capacity", [0, step], [capacity, capacity], "ink", { dash: "dash", width: 1, hoverinfo: "skip" }));
+      traces.push(
+        line("Soft capacity", [0, step], [capacity, capacity], "ink", {
+          dash: "dash",
+          width: 1,
+          hoverinfo: "skip",
+        }),
+      );
     }
     const y = { ...axisTitle("Skills"), ...wholeTicks(peak), rangemode: "tozero" };
-    return peak ? [{ title, remark: `${count(sizes.at(-1))} at the end`, x: stepAxis(0, step), panes: [{ y, traces }] }] : [];
+    return peak
+      ? [{ title, remark: `${count(sizes.at(-1))} at the end`, x: stepAxis(0, step), panes: [{ y, traces }] }]
+      : [];
   }
 
   figure(find("#growth"), { height: 210, minWidth: 340 }, () => ({

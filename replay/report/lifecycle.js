@@ -1,13 +1,28 @@
 // Admissions, rejections and exits through the run (the paper's Figure 6).
 
 const exit = (fate, pattern) => ({
-  ...FATES.find(({ key }) => key === fate), pattern, sign: -1, at: (skill) => (skill.status === fate ? skill.exited : null),
+  ...FATES.find(({ key }) => key === fate),
+  pattern,
+  sign: -1,
+  at: (skill) => (skill.status === fate ? skill.exited : null),
 });
 const proposal = (name, hue, pattern, unmet) => ({
-  name, hue, pattern, sign: 1, at: (skill) => (skill.rejected_for === unmet ? skill.proposed : null),
+  name,
+  hue,
+  pattern,
+  sign: 1,
+  at: (skill) => (skill.rejected_for === unmet ? skill.proposed : null),
 });
-const MOVES = [proposal("Admitted", "sky", "", null), exit("removed", ""), exit("retired", "x"), exit("evicted", "\\")];
-const REJECTIONS = [proposal("Rejected: duplicate", "grey", "/", "similarity"), proposal("Rejected: over the cap", "purple", "-", "admitted_this_step")];
+const MOVES = [
+  proposal("Admitted", "sky", "", null),
+  exit("removed", ""),
+  exit("retired", "x"),
+  exit("evicted", "\\"),
+];
+const REJECTIONS = [
+  proposal("Rejected: duplicate", "grey", "/", "similarity"),
+  proposal("Rejected: over the cap", "purple", "-", "admitted_this_step"),
+];
 
 function setUpLifecycle({ skills, pools, frames, step: last }) {
   const interval = last <= 40 ? 1 : 5 * Math.ceil(last / 200);
@@ -15,13 +30,19 @@ function setUpLifecycle({ skills, pools, frames, step: last }) {
   // The starting skills of step 0 have a bar of their own.
   const ends = Array.from({ length: Math.ceil(last / interval) + 1 }, (_, index) => index * interval);
   const middles = ends.map((end) => end - (interval - 1) / 2);
-  const spans = ends.map((end) => (end && interval > 1 ? `steps ${end - interval + 1}–${Math.min(end, last)}` : `step ${end}`));
+  const spans = ends.map((end) =>
+    end && interval > 1 ? `steps ${end - interval + 1}–${Math.min(end, last)}` : `step ${end}`,
+  );
 
   function bars({ name, hue, pattern, sign, at }) {
     const counts = ends.map(() => 0);
     for (const step of skills.map(at)) if (step !== null) counts[Math.ceil(step / interval)] += 1;
     return {
-      type: "bar", name, x: middles, y: counts.map((each) => sign * each || null), width: 0.84 * interval,
+      type: "bar",
+      name,
+      x: middles,
+      y: counts.map((each) => sign * each || null),
+      width: 0.84 * interval,
       hovertext: counts.map((each, index) => `${name}: ${count(each)} in ${spans[index]}`),
       hovertemplate: "%{hovertext}<extra></extra>",
       marker: { color: colour(hue), pattern: hatched(hue, pattern), line: { color: colour(hue), width: 1 } },
@@ -40,9 +61,13 @@ function setUpLifecycle({ skills, pools, frames, step: last }) {
       line("Active", frames, added(library.helps, library.active), "blue"),
       line("Incubating", frames, library.incubating, "muted", { dash: "dot" }),
     ];
-    const [moves, rejections] = [MOVES, REJECTIONS].map((kinds) => kinds.map(bars).filter((trace) => trace.y.some(Boolean)));
+    const [moves, rejections] = [MOVES, REJECTIONS].map((kinds) =>
+      kinds.map(bars).filter((trace) => trace.y.some(Boolean)),
+    );
     const panes = [pane("Skills", 3, lines), pane("In and out", 5, moves), pane("Rejected", 2, rejections)];
     const first = skills.some((skill) => skill.proposed === 0) ? 0.5 - interval : 0;
-    return { panels: [{ x: stepAxis(first, ends.at(-1) + 0.5), panes: panes.filter(({ traces }) => traces.length) }] };
+    return {
+      panels: [{ x: stepAxis(first, ends.at(-1) + 0.5), panes: panes.filter(({ traces }) => traces.length) }],
+    };
   });
 }

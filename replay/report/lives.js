@@ -18,8 +18,15 @@ function banded(name, steps, values, margins, hue, style) {
     return [...edge(1), ...edge(-1).reverse(), edge(1)[0], [null, null]];
   });
   const band = {
-    name, x: outline.map(([x]) => x), y: outline.map(([, y]) => y), showlegend: false, hoverinfo: "skip",
-    mode: "lines", fill: "toself", fillcolor: colour(hue, 0.2), line: { width: 1, color: colour(hue, 0.25) },
+    name,
+    x: outline.map(([x]) => x),
+    y: outline.map(([, y]) => y),
+    showlegend: false,
+    hoverinfo: "skip",
+    mode: "lines",
+    fill: "toself",
+    fillcolor: colour(hue, 0.2),
+    line: { width: 1, color: colour(hue, 0.25) },
   };
   const text = margins.map((margin) => (margin === null ? "" : ` ± ${margin.toFixed(3)}`));
   return [band, line(name, steps, values, hue, { text, hovertemplate: "%{y:.3f}%{text}", ...style })];
@@ -29,8 +36,15 @@ function lifePanel(skill, { min_mastery }) {
   const { step, status, evidence, utility, utility_margin, mastery, mastery_margin } = skill.life;
   const fate = fateOf(skill);
   const incubation = stretches(status, (each) => each === "incubating").map(([first, last]) => ({
-    type: "rect", layer: "below", x0: step[first], x1: step[last + 1] ?? step[last], y0: 0, y1: 1, wholeY: true,
-    fillcolor: colour("grey", 0.16), line: { width: 0 },
+    type: "rect",
+    layer: "below",
+    x0: step[first],
+    x1: step[last + 1] ?? step[last],
+    y0: 0,
+    y1: 1,
+    wholeY: true,
+    fillcolor: colour("grey", 0.16),
+    line: { width: 0 },
   }));
   const measured = utility.map((value, index) => (evidence[index] ? value : null));
   const traces = banded("Utility", step, measured, utility_margin, "blue");
@@ -38,21 +52,39 @@ function lifePanel(skill, { min_mastery }) {
     traces.push(legendEntry("Incubating", { symbol: "square", size: 13, color: colour("grey", 0.3) }));
   }
   if (skill.exited !== null) {
-    const marker = { symbol: fate.symbol, size: 12, color: colour(fate.hue), line: { color: colour("paper"), width: 1 } };
-    traces.push({ name: fate.name, mode: "markers", x: [skill.exited], y: [utility.at(-1)], marker, hoverinfo: "skip", cliponaxis: false });
-  }
-  const range = skill.evidence ? { autorangeoptions: { include: [-0.05, 0.05], clipmin: -1.1, clipmax: 1.1 } } : { range: [-1, 1] };
-  const lower = skill.level === "task"
-    ? {
-      y: { ...axisTitle("Mastery"), ...RATE_AXIS, dtick: 0.5 },
-      traces: banded("Mastery (success without it)", step, mastery, mastery_margin, "purple", { dash: "dash" }),
-      shapes: [...incubation, rule({ wholeX: true, x0: 0, x1: 1, y0: min_mastery, y1: min_mastery })],
-    }
-    : {
-      y: { ...axisTitle("Evidence"), ...wholeTicks(skill.evidence), rangemode: "tozero" },
-      traces: [line("Comparisons", step, evidence, "muted", { dash: "dot" })],
-      shapes: incubation,
+    const marker = {
+      symbol: fate.symbol,
+      size: 12,
+      color: colour(fate.hue),
+      line: { color: colour("paper"), width: 1 },
     };
+    traces.push({
+      name: fate.name,
+      mode: "markers",
+      x: [skill.exited],
+      y: [utility.at(-1)],
+      marker,
+      hoverinfo: "skip",
+      cliponaxis: false,
+    });
+  }
+  const range = skill.evidence
+    ? { autorangeoptions: { include: [-0.05, 0.05], clipmin: -1.1, clipmax: 1.1 } }
+    : { range: [-1, 1] };
+  const lower =
+    skill.level === "task"
+      ? {
+          y: { ...axisTitle("Mastery"), ...RATE_AXIS, dtick: 0.5 },
+          traces: banded("Mastery (success without it)", step, mastery, mastery_margin, "purple", {
+            dash: "dash",
+          }),
+          shapes: [...incubation, rule({ wholeX: true, x0: 0, x1: 1, y0: min_mastery, y1: min_mastery })],
+        }
+      : {
+          y: { ...axisTitle("Evidence"), ...wholeTicks(skill.evidence), rangemode: "tozero" },
+          traces: [line("Comparisons", step, evidence, "muted", { dash: "dot" })],
+          shapes: incubation,
+        };
   return {
     title: skill.id,
     remark: `${skill.level} level, ${skill.exited === null ? "kept" : `${skill.status} at step ${skill.exited}`}`,
@@ -65,12 +97,16 @@ function lifePanel(skill, { min_mastery }) {
 }
 
 function setUpLives({ skills, examples, settings }, openWhy) {
-  const chosen = examples.map((id) => skills.find((skill) => skill.id === id)).filter((skill) => skill.exposure);
+  const chosen = examples
+    .map((id) => skills.find((skill) => skill.id === id))
+    .filter((skill) => skill.exposure);
   figure(find("#lives"), { height: 270, minWidth: 280 }, () => ({
     panels: chosen.map((skill) => lifePanel(skill, settings)),
     missing: chosen.length ? null : "No skill has been selected in an episode.",
   }));
-  find("#lives-links").append(...chosen.map(({ id, title }) => (
-    element("button", { className: "link", onclick: () => openWhy(id) }, `${id}: ${title.slice(0, 80)}`)
-  )));
+  find("#lives-links").append(
+    ...chosen.map(({ id, title }) =>
+      element("button", { className: "link", onclick: () => openWhy(id) }, `${id}: ${title.slice(0, 80)}`),
+    ),
+  );
 }

@@ -26,6 +26,15 @@ for (const phrase of document.querySelectorAll(".confidence")) {
   phrase.textContent = counted(report.settings.confidence, "standard error");
 }
 const openWhy = setUpWhy(report);
-const SECTIONS = [setUpLearning, setUpGrowth, setUpPlane, setUpLifecycle, setUpLives, setUpFamilies, setUpAudits, setUpSkills];
+const SECTIONS = [
+  setUpLearning,
+  setUpGrowth,
+  setUpPlane,
+  setUpLifecycle,
+  setUpLives,
+  setUpFamilies,
+  setUpAudits,
+  setUpSkills,
+];
 for (const setUp of SECTIONS) setUp(report, openWhy);
 followThemeAndWidth();

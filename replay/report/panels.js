@@ -5,7 +5,16 @@ const GAP = { left: 58, right: 14, title: 30, axis: 48, pane: 14 };
 function axis(overrides) {
   const [gridcolor, linecolor] = [colour("grid"), colour("grey")];
   const tickfont = { color: colour("muted"), size: 11.5 };
-  return { gridcolor, linecolor, zerolinecolor: linecolor, tickcolor: linecolor, tickfont, ticklen: 4, zeroline: false, ...overrides };
+  return {
+    gridcolor,
+    linecolor,
+    zerolinecolor: linecolor,
+    tickcolor: linecolor,
+    tickfont,
+    ticklen: 4,
+    zeroline: false,
+    ...overrides,
+  };
 }
 
 // Lays panels out in as many columns as fit. A panel has a title, an x axis, and panes stacked over that axis;
@@ -29,7 +38,13 @@ function panelled(panels, width, { height, minWidth, hovermode = "x unified" }) 
     let top = Math.floor(index / columns) * cell.height;
     layout.annotations.push({
       text: `<b>${clipped(panel.title ?? "", Math.max(12, letters - remark.length))}</b>${remark}`,
-      x: domain[0], y: up(top), xref: "paper", yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false,
+      x: domain[0],
+      y: up(top),
+      xref: "paper",
+      yref: "paper",
+      xanchor: "left",
+      yanchor: "bottom",
+      showarrow: false,
     });
     const lowest = axes + panel.panes.length;
     const suffix = (number) => (number === 1 ? "" : number);
@@ -38,19 +53,24 @@ function panelled(panels, width, { height, minWidth, hovermode = "x unified" }) 
     for (const [place, pane] of panel.panes.entries()) {
       const id = suffix(++axes);
       const [x, y] = [`x${id}`, `y${id}`];
-      const bottom = top + (height - GAP.pane * (panel.panes.length - 1)) * (pane.share ?? 1) / shares;
-      const role = axes === lowest
-        ? { ticks: "outside", showline: true }
-        : { title: undefined, ticks: "", showticklabels: false, matches: `x${suffix(lowest)}` };
+      const bottom = top + ((height - GAP.pane * (panel.panes.length - 1)) * (pane.share ?? 1)) / shares;
+      const role =
+        axes === lowest
+          ? { ticks: "outside", showline: true }
+          : { title: undefined, ticks: "", showticklabels: false, matches: `x${suffix(lowest)}` };
       layout[`xaxis${id}`] = axis({ ...panel.x, ...role, domain, anchor: y });
       const title = neighbour?.panes[place].y.title.text === pane.y.title.text ? undefined : pane.y.title;
       layout[`yaxis${id}`] = axis({ ...pane.y, title, domain: [up(bottom), up(top)], anchor: x });
       const placed = (item) => ({
-        ...item, xref: item.wholeX ? `${x} domain` : x, yref: item.wholeY ? `${y} domain` : y,
+        ...item,
+        xref: item.wholeX ? `${x} domain` : x,
+        yref: item.wholeY ? `${y} domain` : y,
       });
       layout.shapes.push(...(pane.shapes ?? []).map(placed));
       layout.annotations.push(...(pane.labels ?? []).map((label) => placed({ showarrow: false, ...label })));
-      traces.push(...pane.traces.filter((trace) => trace.x.length).map((trace) => ({ ...trace, xaxis: x, yaxis: y })));
+      traces.push(
+        ...pane.traces.filter((trace) => trace.x.length).map((trace) => ({ ...trace, xaxis: x, yaxis: y })),
+      );
       top = bottom + GAP.pane;
     }
   });

@@ -13,15 +13,23 @@ function pointAt(skill, step) {
   const index = skill.life.step.findLastIndex((each) => each <= step);
   if (index < 0) return null;
   const { status, evidence, utility, mastery } = skill.life;
-  return { skill, status: status[index], evidence: evidence[index], utility: utility[index], mastery: mastery[index] };
+  return {
+    skill,
+    status: status[index],
+    evidence: evidence[index],
+    utility: utility[index],
+    mastery: mastery[index],
+  };
 }
 
 const hasLeft = (point) => point.status === fateOf(point.skill).key;
 
 function planeLabel({ skill, status, evidence, utility, mastery }) {
   const unaided = mastery === null ? "" : `<br>success without it ${mastery.toFixed(3)}`;
-  return `<b>${clipped(`${skill.id}: ${skill.title}`, 50)}</b><br>${status}, ${counted(evidence, "comparison")}`
-    + `<br>utility ${evidence ? signed(utility) : "not measured"}${unaided}`;
+  return (
+    `<b>${clipped(`${skill.id}: ${skill.title}`, 50)}</b><br>${status}, ${counted(evidence, "comparison")}` +
+    `<br>utility ${evidence ? signed(utility) : "not measured"}${unaided}`
+  );
 }
 
 function planeMarkers(points, height, mostEvidence) {
@@ -49,10 +57,12 @@ function planeMarkers(points, height, mostEvidence) {
 
 function planeArrows(active, height, since) {
   return FATES.filter(({ key }) => key === "retired" || key === "removed").map((fate) => {
-    const path = active.filter((point) => fateOf(point.skill) === fate).flatMap((point) => {
-      const { step, status } = point.skill.life;
-      return [pointAt(point.skill, Math.max(since, step[status.indexOf("active")])), point, null];
-    });
+    const path = active
+      .filter((point) => fateOf(point.skill) === fate)
+      .flatMap((point) => {
+        const { step, status } = point.skill.life;
+        return [pointAt(point.skill, Math.max(since, step[status.indexOf("active")])), point, null];
+      });
     return {
       name: fate.name,
       mode: "lines+markers",
@@ -62,7 +72,11 @@ function planeArrows(active, height, since) {
       y: path.map((point) => point?.[height]),
       line: { color: colour(fate.hue, 0.7), width: 1.2 },
       marker: {
-        symbol: "arrow", angleref: "previous", standoff: 6, color: colour(fate.hue), line: { width: 0 },
+        symbol: "arrow",
+        angleref: "previous",
+        standoff: 6,
+        color: colour(fate.hue),
+        line: { width: 0 },
         size: path.map((_, index) => (index % 3 === 1 ? 9 : 0)),
       },
     };
@@ -71,15 +85,22 @@ function planeArrows(active, height, since) {
 
 function corner(points, right, top) {
   return {
-    text: `<b>${count(points.length)}</b>`, font: { size: 15, color: colour("muted") }, wholeX: true, wholeY: true,
-    x: right ? 0.99 : 0.01, xanchor: right ? "right" : "left", y: top ? 0.99 : 0.01, yanchor: top ? "top" : "bottom",
+    text: `<b>${count(points.length)}</b>`,
+    font: { size: 15, color: colour("muted") },
+    wholeX: true,
+    wholeY: true,
+    x: right ? 0.99 : 0.01,
+    xanchor: right ? "right" : "left",
+    y: top ? 0.99 : 0.01,
+    yanchor: top ? "top" : "bottom",
   };
 }
 
 function setUpPlane({ skills, frames, step: last, settings }, openWhy) {
   const [slider, departed, incubating] = ["step", "departed", "incubating"].map((id) => find(`#plane-${id}`));
   const admitted = skills.filter((skill) => skill.life);
-  const shown = (point) => point && (point.status === "active" || (hasLeft(point) ? departed : incubating).checked);
+  const shown = (point) =>
+    point && (point.status === "active" || (hasLeft(point) ? departed : incubating).checked);
   Object.assign(slider, { max: frames.length - 1, value: frames.length - 1 });
   incubating.checked = admitted.every((skill) => skill.status !== "active");
 
@@ -104,29 +125,57 @@ function setUpPlane({ skills, frames, step: last, settings }, openWhy) {
     const points = pool.map((skill) => pointAt(skill, step)).filter(shown);
     const active = points.filter((point) => point.status === "active");
     const side = (right) => active.filter((point) => point.utility > 0 === right);
-    const quadrant = (right, top) => side(right).filter((point) => point.mastery >= settings.min_mastery === top);
-    const pane = level === "task"
-      ? {
-        y: { ...axisTitle("Mastery (success without the skill)"), range: [-0.08, 1.08] },
-        traces: [...planeArrows(active, "mastery", step - Math.ceil(last / 8)), ...planeMarkers(points, "mastery", mostEvidence)],
-        shapes: [rule({ wholeX: true, x0: 0, x1: 1, y0: settings.min_mastery, y1: settings.min_mastery })],
-        labels: [false, true].flatMap((right) => [false, true].map((top) => corner(quadrant(right, top), right, top))),
-      }
-      : {
-        y: { ...axisTitle("Evidence (comparisons)"), ...wholeTicks(mostEvidence), range: [-0.05 * mostEvidence, 1.1 * mostEvidence] },
-        traces: planeMarkers(points, "evidence", mostEvidence),
-        labels: [false, true].map((right) => corner(side(right), right, true)),
-      };
+    const quadrant = (right, top) =>
+      side(right).filter((point) => point.mastery >= settings.min_mastery === top);
+    const pane =
+      level === "task"
+        ? {
+            y: { ...axisTitle("Mastery (success without the skill)"), range: [-0.08, 1.08] },
+            traces: [
+              ...planeArrows(active, "mastery", step - Math.ceil(last / 8)),
+              ...planeMarkers(points, "mastery", mostEvidence),
+            ],
+            shapes: [
+              rule({ wholeX: true, x0: 0, x1: 1, y0: settings.min_mastery, y1: settings.min_mastery }),
+            ],
+            labels: [false, true].flatMap((right) =>
+              [false, true].map((top) => corner(quadrant(right, top), right, top)),
+            ),
+          }
+        : {
+            y: {
+              ...axisTitle("Evidence (comparisons)"),
+              ...wholeTicks(mostEvidence),
+              range: [-0.05 * mostEvidence, 1.1 * mostEvidence],
+            },
+            traces: planeMarkers(points, "evidence", mostEvidence),
+            labels: [false, true].map((right) => corner(side(right), right, true)),
+          };
     const fates = FATES.filter((fate) => pool.some((skill) => fateOf(skill) === fate));
-    pane.traces.push(...fates.map(({ name, hue, symbol }) => legendEntry(name, { symbol, size: 10, color: colour(hue) })));
+    pane.traces.push(
+      ...fates.map(({ name, hue, symbol }) => legendEntry(name, { symbol, size: 10, color: colour(hue) })),
+    );
     const title = level === "task" ? "Task-level skills" : "Step-level skills";
-    return [{ title, remark: `${count(active.length)} active at step ${step}`, x: utilityAxis(pool), panes: [pane] }];
+    return [
+      {
+        title,
+        remark: `${count(active.length)} active at step ${step}`,
+        x: utilityAxis(pool),
+        panes: [pane],
+      },
+    ];
   }
 
-  const draw = figure(find("#plane"), { height: 360, minWidth: 420, hovermode: "closest", onClick: openWhy }, () => {
-    const step = frames[slider.value];
-    find("#plane-shown").value = slider.ariaValueText = `${step} of ${last}`;
-    return admitted.length ? { panels: [...panel("task", step), ...panel("step", step)] } : { missing: NO_SKILLS };
-  });
+  const draw = figure(
+    find("#plane"),
+    { height: 360, minWidth: 420, hovermode: "closest", onClick: openWhy },
+    () => {
+      const step = frames[slider.value];
+      find("#plane-shown").value = slider.ariaValueText = `${step} of ${last}`;
+      return admitted.length
+        ? { panels: [...panel("task", step), ...panel("step", step)] }
+        : { missing: NO_SKILLS };
+    },
+  );
   for (const control of [slider, departed, incubating]) control.oninput = draw;
 }

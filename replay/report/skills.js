@@ -4,15 +4,24 @@ const SKILLS_PER_PAGE = 25;
 const STATUS_ORDER = Object.keys(STATUSES);
 const utilityOf = (skill) => (skill.evidence ? skill.utility : null);
 const masteryOf = (skill) => (skill.exposure ? skill.mastery : null);
-const plusMinus = (skill) => signed(skill.utility) + (skill.utility_se === null ? "" : ` ± ${skill.utility_se.toFixed(3)}`);
+const plusMinus = (skill) =>
+  signed(skill.utility) + (skill.utility_se === null ? "" : ` ± ${skill.utility_se.toFixed(3)}`);
 
 // A column sorts by `value`, and shows it unless it has a `cell`.
 const COLUMNS = [
-  { name: "Skill", value: (skill) => skill.id, cell: (skill) => element("button", { className: "link" }, skill.id) },
+  {
+    name: "Skill",
+    value: (skill) => skill.id,
+    cell: (skill) => element("button", { className: "link" }, skill.id),
+  },
   { name: "Title", value: (skill) => skill.title },
   { name: "Level", value: (skill) => skill.level },
   { name: "Family", value: (skill) => skill.family },
-  { name: "Status", value: (skill) => STATUS_ORDER.indexOf(skill.status), cell: (skill) => badge(skill.status, STATUSES[skill.status]) },
+  {
+    name: "Status",
+    value: (skill) => STATUS_ORDER.indexOf(skill.status),
+    cell: (skill) => badge(skill.status, STATUSES[skill.status]),
+  },
   { name: "Proposed", value: (skill) => skill.proposed, className: "number" },
   { name: "Left", value: (skill) => skill.exited, className: "number" },
   { name: "Evidence", value: (skill) => skill.evidence, className: "number" },
@@ -22,11 +31,13 @@ const COLUMNS = [
 const collator = new Intl.Collator("en", { numeric: true });
 
 // Skills without a value come last, whichever the direction.
-const byColumn = ({ value }, direction) => (first, second) => {
-  const [a, b] = [value(first), value(second)];
-  if (a === null || b === null) return (a === null) - (b === null);
-  return direction * (typeof a === "string" ? collator.compare(a, b) : a - b);
-};
+const byColumn =
+  ({ value }, direction) =>
+  (first, second) => {
+    const [a, b] = [value(first), value(second)];
+    if (a === null || b === null) return (a === null) - (b === null);
+    return direction * (typeof a === "string" ? collator.compare(a, b) : a - b);
+  };
 
 function setUpSkills({ skills }, openWhy) {
   const section = find("#skills");
@@ -34,24 +45,40 @@ function setUpSkills({ skills }, openWhy) {
   const present = (field, values) => values.filter((value) => skills.some((skill) => skill[field] === value));
   status.append(...present("status", STATUS_ORDER).map((value) => new Option(value)));
   level.append(...present("level", ["task", "step"]).map((value) => new Option(value)));
-  const texts = new Map(skills.map((skill) => (
-    [skill, [skill.id, skill.title, skill.principle, skill.when_to_apply, skill.family].join("\n").toLowerCase()]
-  )));
+  const texts = new Map(
+    skills.map((skill) => [
+      skill,
+      [skill.id, skill.title, skill.principle, skill.when_to_apply, skill.family].join("\n").toLowerCase(),
+    ]),
+  );
   const column = (name) => COLUMNS.find((each) => each.name === name);
   const sorted = skills.toSorted(byColumn(column("Utility"), -1));
 
-  const row = (skill) => element("tr", { onclick: () => openWhy(skill.id) },
-    ...COLUMNS.map(({ value, cell = value, className = "" }) => element("td", { className }, value(skill) === null ? "" : cell(skill))));
-  const list = pager(find("#skills-pager"), SKILLS_PER_PAGE, (page) => find("#skills tbody").replaceChildren(...page.map(row)));
+  const row = (skill) =>
+    element(
+      "tr",
+      { onclick: () => openWhy(skill.id) },
+      ...COLUMNS.map(({ value, cell = value, className = "" }) =>
+        element("td", { className }, value(skill) === null ? "" : cell(skill)),
+      ),
+    );
+  const list = pager(find("#skills-pager"), SKILLS_PER_PAGE, (page) =>
+    find("#skills tbody").replaceChildren(...page.map(row)),
+  );
 
   function filter() {
     const words = search.value.toLowerCase().split(/\s+/);
-    const matches = sorted.filter((skill) => (
-      ["", skill.status].includes(status.value) && ["", skill.level].includes(level.value)
-      && words.every((word) => texts.get(skill).includes(word))
-    ));
+    const matches = sorted.filter(
+      (skill) =>
+        ["", skill.status].includes(status.value) &&
+        ["", skill.level].includes(level.value) &&
+        words.every((word) => texts.get(skill).includes(word)),
+    );
     list(matches);
-    sayEmpty(section, matches.length ? null : skills.length ? "No skill matches." : "No skill has been proposed.");
+    sayEmpty(
+      section,
+      matches.length ? null : skills.length ? "No skill matches." : "No skill has been proposed.",
+    );
   }
 
   function sortBy(chosen) {
@@ -63,9 +90,13 @@ function setUpSkills({ skills }, openWhy) {
     filter();
   }
 
-  const headers = COLUMNS.map((each) => (
-    element("th", { scope: "col", className: each.className ?? "" }, element("button", { onclick: () => sortBy(each) }, each.name))
-  ));
+  const headers = COLUMNS.map((each) =>
+    element(
+      "th",
+      { scope: "col", className: each.className ?? "" },
+      element("button", { onclick: () => sortBy(each) }, each.name),
+    ),
+  );
   find("#skills thead tr").append(...headers);
   for (const control of [search, status, level]) control.oninput = filter;
   sortBy(column("Status"));
@@ -75,9 +106,11 @@ function setUpSkills({ skills }, openWhy) {
 function setUpWhy({ skills, settings }) {
   const dialog = find("#why");
   let skill;
-  const draw = figure(dialog, { height: 230, minWidth: 280 }, () => (
-    skill.exposure ? { panels: [lifePanel(skill, settings)] } : { missing: "It was never selected, so nothing was measured." }
-  ));
+  const draw = figure(dialog, { height: 230, minWidth: 280 }, () =>
+    skill.exposure
+      ? { panels: [lifePanel(skill, settings)] }
+      : { missing: "It was never selected, so nothing was measured." },
+  );
   find("#why-close").onclick = () => dialog.close();
 
   return (id) => {
