@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 
 from ledger import events as ev
-from ledger.library import Library
 from ledger.rules.scoring import MIN_COMPARISONS, TOLERANCE
 from ledger.rules.types import Rules, Standing
 from ledger.storage.records import Entry
@@ -46,11 +45,12 @@ def best_showing(life: Iterable[Entry], last: Standing, admitted: int, rules: Ru
     }
 
 
-def outlook(standing: Standing, library: Library, rules: Rules) -> Json | None:
+def outlook(standing: Standing, rules: Rules, usual_cost: float | None) -> Json | None:
     """What an undecided skill still needs, if its utility and spread stay as they are.
 
     It is counted to a "verdict", an interval that excludes 0. With no standard error yet, or a utility
-    of 0, it is counted to "maturity", and after that nothing can be said.
+    of 0, it is counted to "maturity", and after that nothing can be said. `usual_cost` is its pool's
+    episodes per comparison, for a skill that has had none.
     """
     if helps(standing, rules):
         return None
@@ -64,9 +64,7 @@ def outlook(standing: Standing, library: Library, rules: Rules) -> Json | None:
         return {"goal": "verdict", "comparisons": None, "episodes": None, "steps": None}
     unproven = settings.min_evidence - statistics.evidence
     more = max(1, unproven, math.ceil(recent - estimate.comparisons - TOLERANCE))
-    cost = _episodes_per_comparison([statistics]) or _episodes_per_comparison(
-        [skill.statistics for skill in library.members.values() if skill.level == standing.level]
-    )
+    cost = episodes_per_comparison([statistics]) or usual_cost
     return {
         "goal": goal,
         "comparisons": more,
@@ -75,7 +73,7 @@ def outlook(standing: Standing, library: Library, rules: Rules) -> Json | None:
     }
 
 
-def _episodes_per_comparison(skills: list[ev.Statistics]) -> float | None:
+def episodes_per_comparison(skills: list[ev.Statistics]) -> float | None:
     evidence = sum(each.evidence for each in skills)
     return sum(each.exposure for each in skills) / evidence if evidence else None
 

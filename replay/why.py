@@ -1,6 +1,5 @@
 """Why a skill was kept, retired, removed, evicted or rejected, as data."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import lru_cache
@@ -11,8 +10,9 @@ from ledger.history import History, contents, skill_texts
 from ledger.library import Skill
 from ledger.rules.scoring import comparisons, contrast
 from ledger.rules.types import Standing
+from ledger.skills import LEVELS
 from ledger.storage.records import Entry
-from replay.evidence import best_showing, helps, lower_bound, outlook
+from replay.evidence import best_showing, episodes_per_comparison, helps, lower_bound, outlook
 from replay.names import find_skill
 from replay.state import Json, skill_state, text_fields
 
@@ -28,7 +28,11 @@ class Explainer:
         self._history, self._weightiest = history, weightiest
         self.library = history.library(step)
         self._rules = self.library.rules
-        self._pool_sizes = Counter(member.level for member in self.library.members.values())
+        members = self.library.members.values()
+        self._pools = {
+            level: [each.statistics for each in members if each.level == level] for level in LEVELS
+        }
+        self._costs = {level: episodes_per_comparison(pool) for level, pool in self._pools.items()}
         self._acts = [each for each in history.all_of(ev.OperatorActed) if each[0] <= self.library.step]
         self._episodes_of = lru_cache(maxsize=256)(self._read_episodes)
 
@@ -95,13 +99,13 @@ class Explainer:
             return result
         return result | {
             "helps": helps(standing, rules),
-            "outlook": outlook(standing, library, rules),
+            "outlook": outlook(standing, rules, self._costs[skill.level]),
             "exits_not_met": self._exits_not_met(standing),
         }
 
     def _exits_not_met(self, standing: Standing) -> list[Json]:
         """Each exit's conditions as they now stand, from the same functions that decide them."""
-        rules, pool_size = self._rules, self._pool_sizes[standing.level]
+        rules, pool_size = self._rules, len(self._pools[standing.level])
         result = []
         for exit_ in (*rules.exits, *rules.evictions):
             applies = standing.level in exit_.levels

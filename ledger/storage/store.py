@@ -63,12 +63,15 @@ class Store:
         self, after: int, until: int, *, topic: str | None = None, without: Collection[str] = ()
     ) -> Iterator[Row]:
         """The events in a range of positions. Each page of them is read in a short transaction of its own."""
-        query = sa.select(*list(_EVENT)[1:]).where(_EVENT.run == self._run, _EVENT.position <= until)
+        query, position = sa.select(*list(_EVENT)[1:]).where(_EVENT.run == self._run), _EVENT.position
         if topic is not None:
-            query = query.where(_EVENT.topic == topic)
+            # Asked directly, SQLite passes the index over and scans the run.
+            index = schema.events.alias().c
+            query = query.where(index.run == self._run, index.topic == topic, index.position == position)
+            position = index.position
         if without:
             query = query.where(_EVENT.kind.not_in(without))
-        return chain.from_iterable(self._pages(query, _EVENT.position, after))
+        return chain.from_iterable(self._pages(query.where(position <= until), position, after))
 
     def links(self) -> Iterator[Link]:
         query = self._links().where(_COMMIT.position <= self.head.position)

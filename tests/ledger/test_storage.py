@@ -14,6 +14,7 @@ from alembic.script import ScriptDirectory
 
 from ledger.storage import schema
 from ledger.storage.location import locate
+from ledger.storage.store import Store
 from tests.support import (
     ROOT,
     as_json,
@@ -171,3 +172,19 @@ def test_a_misplaced_url_is_repeated_without_its_password():
     misplaced = command("replay", "state", "run", "postgresql://nobody:s3cret@127.0.0.1/none")
     message = subprocess.run(misplaced, capture_output=True, text=True).stderr
     assert "postgresql://nobody:***" in message and "s3cret" not in message
+
+
+def test_finding_a_topic_costs_no_more_in_a_longer_run(tmp_path):
+    def instructions():
+        counted = []
+        with Store(tmp_path) as store:
+            sqlite = store._database._connection.connection.driver_connection
+            sqlite.set_progress_handler(lambda: counted.append(1), 1)
+            assert len(list(store.rows(0, store.head.position, topic="started"))) == 1
+        return len(counted)
+
+    with open_ledger(tmp_path) as ledger:
+        play(ledger, groups=1)
+        few = instructions()
+        play(ledger, groups=50)
+    assert instructions() == few
