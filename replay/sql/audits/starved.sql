@@ -2,7 +2,8 @@
 -- unjudged, even if it does harm. It is starved once it has been incubating for 20 steps with episodes.
 -- Time in quarantine does not count, and skills with no exposure are left to never_retrieved.sql.
 
-WITH waits AS (
+WITH admitted_skills AS (FROM skills WHERE admitted IS NOT NULL),
+waits AS (
     SELECT skill, max(step) AS incubating_since, bool_or(to_status = 'active') AS once_active
     FROM transitions GROUP BY skill
 ),
@@ -12,13 +13,13 @@ played AS (
 starved AS (
     SELECT skill, title, level, incubating_since, steps_left AS steps_waited, evidence, recent_comparisons,
         exposure, once_active
-    FROM skills JOIN waits USING (skill) ASOF JOIN played ON incubating_since < played.step
+    FROM admitted_skills JOIN waits USING (skill) ASOF JOIN played ON incubating_since < played.step
     WHERE status = 'incubating' AND exposure > 0 AND steps_left >= 20
 ),
 summary AS (
     SELECT count(*) AS starved, max(steps_waited) AS longest,
-        (SELECT count(*) FROM skills WHERE admitted IS NOT NULL AND exited IS NULL) AS library,
-        EXISTS (FROM skills, played WHERE steps_left = 20 AND admitted < step) AS old_enough
+        (SELECT count(*) FROM admitted_skills WHERE exited IS NULL) AS library,
+        EXISTS (FROM admitted_skills, played WHERE steps_left = 20 AND admitted < step) AS old_enough
     FROM starved
 )
 SELECT
