@@ -6,13 +6,13 @@ from ledger.errors import LedgerError, WriterBusy, suggestion
 from ledger.history import History
 from ledger.storage.location import Run
 from ledger.storage.store import Store
-from ledger.writer import Request, Writer
+from ledger.writer import Request, Writer, waiting_requests
 
 
 def submit(run: Run, request: Request) -> bool:
     """Post an act to the run's inbox. True if it took effect now; otherwise it will between steps."""
     with Store(run, "operator") as store:
-        waiting = [Request.model_validate_json(raw).skill for raw in store.requests().values()]
+        waiting = [each.skill for each in waiting_requests(store).values()]
         library = History(store).library()
         if request.act == "quarantine" and request.skill not in library.members:
             hint = suggestion(request.skill, library.members)

@@ -5,7 +5,7 @@ from itertools import count
 from types import TracebackType
 from typing import NamedTuple, Self
 
-from pydantic import JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 from ledger import events as ev
 from ledger.candidates import Candidate, FailedReflection
@@ -18,6 +18,7 @@ from ledger.settings import DEFAULT_EMBEDDER, Settings
 from ledger.skills import Level, SkillText
 from ledger.storage.location import Location, Run
 from ledger.storage.records import Commit
+from ledger.validation import validated
 from ledger.view import LibraryView
 from ledger.writer import Writer
 
@@ -26,6 +27,16 @@ class Checkpoint(NamedTuple):
     step: int
     name: str
     head: str
+
+
+class _Start(BaseModel):
+    """Checked before an episode is played, not when its outcome is written."""
+
+    task: str
+    family: ev.Name | None
+    task_id: ev.Label | None
+    size: int = Field(default=2, ge=2)
+    mode: ev.Mode = "free"
 
 
 class Ledger:
@@ -47,20 +58,21 @@ class Ledger:
         notes: Mapping[str, JsonValue] | None = None,
     ) -> None:
         self.embedder = CachedEmbedder(embedder)
-        start = ev.RunStarted(
-            rules=rules,
-            settings=(settings or Settings()).for_embedder(self.embedder.name),
-            seed=seed,
-            embedder=self.embedder.name,
-            config=dict(config or {}),
-            notes=dict(notes or {}),
-        )
-        self._writer = Writer(run, start, self.embedder)
+        start = {
+            "rules": rules,
+            "settings": (settings or Settings()).for_embedder(self.embedder.name),
+            "seed": seed,
+            "embedder": self.embedder.name,
+            "config": dict(config or {}),
+            "notes": dict(notes or {}),
+        }
+        self._writer = Writer(run, validated(ev.RunStarted, start, "Ledger"), self.embedder)
         self._writer.take_inbox()
         self._view: LibraryView | None = None
         self._last_view: LibraryView | None = None
         self._groups = {episode.group for episode in self._writer.open_step.episodes}
         self._recorded = {episode.episode for episode in self._writer.open_step.episodes}
+        self._awaited: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -103,21 +115,27 @@ class Ledger:
         self, task: str, *, family: str | None = None, size: int = 8, task_id: str | None = None
     ) -> list[Episode]:
         """Episodes of one task, to be played by one policy."""
-        if size < 2:
-            raise LedgerError(f"A group needs at least 2 episodes to compare, not {size}.")
+        given = {"task": task, "family": family, "task_id": task_id, "size": size}
+        start = validated(_Start, given, "start_group")
         view = self.view
         group = next(f"g{number}" for number in count(len(self._groups)) if f"g{number}" not in self._groups)
         self._groups.add(group)
-        return [
-            Episode(f"{group}.{place}", view.step, group, task, family, view.rules.reserve(place), task_id)
-            for place in range(size)
+        episodes = [
+            Episode(
+                f"{group}.{place}", view.step, group, task, start.family, view.rules.reserve(place), task_id
+            )
+            for place in range(start.size)
         ]
+        self._awaited.update(episode.id for episode in episodes)
+        return episodes
 
     def start_evaluation(
         self, task: str, mode: ev.Mode, *, family: str | None = None, task_id: str | None = None
     ) -> Episode:
         """An episode that is given every selected skill ("assisted") or none ("free"), and is no evidence."""
-        return Episode("evaluation", self.view.step, mode, task, family, None, task_id, evaluation=mode)
+        given = {"task": task, "family": family, "task_id": task_id, "mode": mode}
+        start = validated(_Start, given, "start_evaluation")
+        return Episode("evaluation", self.view.step, mode, task, start.family, None, task_id, evaluation=mode)
 
     def task_skills(self, episodes: Sequence[Episode]) -> list[list[SkillText]]:
         """The task-level skills that each episode is given, for all of its turns."""
@@ -125,6 +143,8 @@ class Ledger:
 
     def step_skills(self, episodes: Sequence[Episode], observations: Sequence[str]) -> list[list[SkillText]]:
         """The step-level skills that each episode is given for its next action."""
+        if len(episodes) != len(observations):
+            raise LedgerError(f"There are {len(observations)} observations for {len(episodes)} episodes.")
         queries = [f"{episode.task}\n{seen}" for episode, seen in zip(episodes, observations, strict=True)]
         for episode in episodes:
             episode.turn += 1
@@ -140,22 +160,20 @@ class Ledger:
             ids.add(episode.id)
             commit.events += episode.assignments.values()
             commit.events.append(outcome.model_copy(update={"task": commit.seal(episode.task)}))
-        if episodes:
+        if ids:
             self._writer.record(commit)
             self._recorded |= ids
+            self._awaited -= ids
+            self._groups.update(episode.group for episode in self._writer.open_step.episodes[-len(ids) :])
+
+    def abandon(self, episodes: Sequence[Episode]) -> None:
+        """Let the step close without these. Abandoning episodes for their outcome biases the comparisons."""
+        self._awaited.difference_update(episode.id for episode in episodes if episode.step == self.step + 1)
 
     def record_evaluation(self, episodes: Sequence[Episode], split: str) -> None:
         """Write finished evaluation episodes, as results of the last closed step."""
         evaluated = [
-            ev.EpisodeEvaluated(
-                step=self.step,
-                mode=episode.evaluation or "free",
-                split=split,
-                task_id=episode.task_id,
-                family=episode.family,
-                success=self._outcome(episode, evaluation=True).success,
-                skills=tuple(name for name, each in episode.assignments.items() if each.injected),
-            )
+            validated(ev.EpisodeEvaluated, self._evaluation(episode) | {"split": split}, "record_evaluation")
             for episode in episodes
         ]
         if evaluated:
@@ -173,12 +191,17 @@ class Ledger:
         self, candidates: Sequence[Candidate] = (), failures: Sequence[FailedReflection] = ()
     ) -> ev.StepClosed:
         """Track the recorded episodes, let skills leave, and consider the candidates in order."""
+        if self._awaited:
+            raise LedgerError(
+                f"{len(self._awaited)} episodes of this step, such as {min(self._awaited)}, were started "
+                "and not recorded. Give them to record(), or to abandon() if they could not be played."
+            )
         commit = self._writer.draft()
         commit.events += (
             ev.ReflectionFailed(source=failure.origin.sealed(commit), problem=commit.seal(failure.problem))
             for failure in failures
         )
-        closed = self._writer.close_step(commit, candidates)
+        closed = self._writer.close_step(commit, list(candidates))
         self._begin_step()
         return closed
 
@@ -186,7 +209,7 @@ class Ledger:
         """Add skills between steps. Duplicates are rejected, but there is no cap."""
         if self._groups:
             raise LedgerError(f"Step {self.step + 1} is under way. Close it before you import skills.")
-        self._writer.import_skills(candidates, author, reason)
+        self._writer.import_skills(list(candidates), author, reason)
         self._begin_step()
 
     def record_checkpoint(self, name: str) -> None:
@@ -206,7 +229,7 @@ class Ledger:
 
     def _begin_step(self) -> None:
         self._last_view, self._view = self._view or self._last_view, None
-        self._groups, self._recorded = set(), set()
+        self._groups, self._recorded, self._awaited = set(), set(), set()
 
     def _require_open(self, episode: Episode) -> None:
         if episode.step != self.step + 1:
@@ -221,6 +244,11 @@ class Ledger:
         if episode.outcome is None:
             raise LedgerError(f"Episode {episode.id} has no outcome yet: call its finish() first.")
         return episode.outcome
+
+    def _evaluation(self, episode: Episode) -> dict[str, object]:
+        outcome = self._outcome(episode, evaluation=True).model_dump(include={"task_id", "family", "success"})
+        injected = [name for name, each in episode.assignments.items() if each.injected]
+        return outcome | {"step": self.step, "mode": episode.evaluation, "skills": injected}
 
     def _advise(self, level: Level, episodes: Sequence[Episode], queries: list[str]) -> list[list[SkillText]]:
         for episode in episodes:

@@ -1,10 +1,10 @@
 """Skills on their way in, and their record as proposals."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import count
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.dataclasses import dataclass
 
 from ledger import events as ev
 from ledger.catalogue import STORED_FLOAT, Card, Catalogue
@@ -19,8 +19,8 @@ from ledger.storage.records import Commit
 class Origin:
     """Who wrote a candidate. A reflection adds the ids of the episodes it read, its prompt and its reply."""
 
-    author: str
-    episodes: tuple[str, ...] = ()
+    author: ev.Label
+    episodes: tuple[ev.Name, ...] = ()
     shown: str | None = None
     reply: str | None = None
     error_turn: int | None = None
@@ -63,6 +63,10 @@ def propose(
     for candidate, name, card in zip(
         candidates, _ids(candidates, library), catalogue.embedded(given), strict=True
     ):
+        if card.vector is not None and card.key is not None and len(card.vector) != len(card.key):
+            raise LedgerError(
+                f"The embedding of {name!r} has {len(card.vector)} numbers, not {len(card.key)}."
+            )
         proposal = ev.SkillProposed(
             skill=name,
             level=candidate.level,

@@ -21,8 +21,12 @@ RUN_HELP = "a run's folder, its SQLite file, or a database URL with ?run=NAME"
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """Repeats no password, should a URL be among the arguments that it complains of."""
-        super().error(printable(re.sub(r"(://[^:\s]*:|password=)\S+", r"\1***", message)))
+        super().error(_safe(message))
+
+
+def _safe(message: str) -> str:
+    """Without a password, should a URL be among the arguments that it repeats."""
+    return printable(re.sub(r"(?<=:)(?!//)\S+(?=@)|(?<=password=)\S+", "***", message))
 
 
 def printable(text: str) -> str:
@@ -70,5 +74,5 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int
 
 
 def _fail(parser: argparse.ArgumentParser, message: str, status: int) -> int:
-    print(f"{parser.prog}: {printable(message)}", file=sys.stderr)
+    print(f"{parser.prog}: {_safe(message)}", file=sys.stderr)
     return status

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ledger.errors import LedgerError
 from ledger.events import EpisodeFinished, Mode, SkillAssigned
 from ledger.skills import Level
+from ledger.validation import validated
 
 
 @dataclass
@@ -24,13 +25,14 @@ class Episode:
     def finish(self, success: bool, reward: float | None = None) -> None:
         if self.outcome is not None:
             raise LedgerError(f"Episode {self.id} has already finished.")
-        self.outcome = EpisodeFinished(
-            episode=self.id,
-            group=self.group,
-            success=success,
-            family=self.family,
-            reserved=self.reserved,
-            task_id=self.task_id,
-            reward=reward,
-            turns=self.turn or None,
-        )
+        outcome = {
+            "episode": self.id,
+            "group": self.group,
+            "success": success,
+            "family": self.family,
+            "reserved": self.reserved,
+            "task_id": self.task_id,
+            "reward": reward,
+            "turns": self.turn or None,
+        }
+        self.outcome = validated(EpisodeFinished, outcome, f"Episode {self.id}")

@@ -16,6 +16,7 @@ _NO_CONTROLS = r"^[^\x00-\x1f\x7f-\x9f]*$"
 Name = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=_NO_CONTROLS)
 ]
+Label = Annotated[str, StringConstraints(max_length=4096)]
 Fate = Literal["removed", "retired", "evicted"]
 Draw = Literal["hashed", "fixed", "bundled", "outside"]
 Relation = Literal["<", "<=", ">=", ">"]
@@ -172,7 +173,7 @@ class EpisodeFinished(_Event):
     success: bool
     family: Name | None = None
     reserved: Level | None = None
-    task_id: str | None = None
+    task_id: Label | None = None
     task: Digest | None = None
     reward: float | None = None
     turns: int | None = None
@@ -187,9 +188,9 @@ class EpisodeEvaluated(_Event):
     kind = "evaluated"
     step: int
     mode: Mode
-    split: str
-    task_id: str | None
-    family: str | None
+    split: Name
+    task_id: Label | None
+    family: Name | None
     success: bool
     skills: tuple[str, ...]
 
@@ -198,7 +199,7 @@ class CheckpointSaved(_Event):
     """The checkpoint `name` holds the policy as it was when the ledger's head was `head`."""
 
     kind = "checkpoint"
-    name: str
+    name: Label
     head: Digest
 
 
@@ -208,7 +209,7 @@ class StepsSetAside(_Event):
     kind = "set_aside"
     first_step: int
     last_step: int
-    reason: str
+    reason: Label
 
 
 class OperatorActed(_Event):

@@ -1,9 +1,9 @@
 """A ledger as it stood at one position: which events count, and the library after any step."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple, TypeVar, cast
 
 from ledger import events as ev
@@ -26,13 +26,21 @@ class RecordedAct(NamedTuple):
 class History:
     def __init__(self, store: Store, position: int | None = None) -> None:
         self.store = store
-        self.head = store.head if position is None else store.link_at(min(position, store.head.position))
+        if position is not None and position > store.head.position:
+            raise LedgerError(
+                f"There is no event {position} in {store.location}: it has {store.head.position}."
+            )
+        self.head = store.head if position is None else store.link_at(position)
         marks = self.recorded(0, self.head.position, topic=ev.StepsSetAside.kind)
         self.set_aside = {at: event for at, _, event in marks if isinstance(event, ev.StepsSetAside)}
+        self._marks = list(self.set_aside)
+        firsts = [self.set_aside[at].first_step for at in reversed(self._marks)]
+        self._lowest_from_mark = [*accumulate(firsts, min)][::-1]
 
     def counts(self, position: int, step: int) -> bool:
         """False for an event that was later set aside."""
-        return all(at <= position or step < mark.first_step for at, mark in self.set_aside.items())
+        later = bisect_right(self._marks, position)
+        return later == len(self._marks) or step < self._lowest_from_mark[later]
 
     def recorded(
         self, after: int, until: int, *, topic: str | None = None, without: Collection[str] = ()
@@ -83,6 +91,12 @@ class History:
     def last_step(self) -> int:
         return self._closings[-1][0] if self._closings else 0
 
+    def require_step(self, step: int) -> None:
+        if not 0 <= step <= self.last_step:
+            raise LedgerError(
+                f"There is no step {step} in {self.store.location}: it has 0 to {self.last_step}."
+            )
+
     def end_of(self, step: int) -> int:
         """The position of a step's closing event, or the head while the step is open."""
         if step <= 0:
@@ -98,10 +112,7 @@ class History:
     def library(self, step: int | None = None) -> Library:
         """The library after a closed step, by default the last, with any acts before the next."""
         step = self.last_step if step is None else step
-        if not 0 <= step <= self.last_step:
-            raise LedgerError(
-                f"There is no step {step} in {self.store.location}: it has 0 to {self.last_step}."
-            )
+        self.require_step(step)
         library, position = self._snapshot(step)
         for entry in self.entries(position, self.end_of(step + 1), without=INERT_KINDS):
             if entry.step <= step:

@@ -121,7 +121,7 @@ def evolve(library: Library, event: ev.Event) -> Library:
             library.episodes += event.episodes
         case ev.RunStarted():
             library.run = event
-        case ev.OperatorActed(act="quarantine" | "release", skill=str(name)):
+        case ev.OperatorActed(act="quarantine" | "release", skill=str(name)) if library.admitted(name):
             library.quarantined = [other for other in library.quarantined if other != name]
             if event.act == "quarantine":
                 library.quarantined.append(name)

@@ -24,6 +24,10 @@ def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _trimmed_keys(value: object) -> object:
+    return _unique([(key.strip(), each) for key, each in value.items()]) if isinstance(value, dict) else value
+
+
 class _Line(BaseModel):
     model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -46,7 +50,7 @@ class SkillLine(_Line, SkillText):
 class EpisodeLine(_Line):
     group: Name
     success: bool
-    skills: dict[Name, bool]
+    skills: Annotated[dict[Name, bool], BeforeValidator(_trimmed_keys)]
     reserved: Annotated[Level | None, BeforeValidator(_word)] = None
     id: Name | None = None
     probability: float | None = Field(default=None, ge=0, le=1)

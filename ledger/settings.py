@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ledger.errors import LedgerError
 
@@ -28,6 +28,13 @@ class Settings(BaseModel):
     selected: int = Field(default=3, ge=1)
     relevance_weight: float = Field(default=0.1, ge=0, le=1)
     exploration: float = Field(default=0.2, ge=0)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_no_truth_value(cls, value: object) -> object:
+        if isinstance(value, bool):
+            raise ValueError("must be a number")
+        return value
 
     def for_embedder(self, name: str) -> Self:
         """These settings with `min_similarity`, if it was left out, taken from the embedder."""

@@ -62,6 +62,8 @@ def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
     key = ".".join(map(str, problem["loc"]))[:100]
     if problem["type"] == "extra_forbidden":
         known = _keys(model)
+        if isinstance(table := problem["input"], dict) and (inner := next(iter(table), None)) in known:
+            key = f"{key}.{inner}"  # a right key in a table that it does not need
         misplaced = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
         hint = f" Did you mean {misplaced[0]!r}?" if misplaced else suggestion(key, known)
         return f"unknown key {key!r}.{hint}"

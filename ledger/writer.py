@@ -6,7 +6,7 @@ from importlib.metadata import version
 from types import TracebackType
 from typing import Literal, Self
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, JsonValue, ValidationError
 
 from ledger import events as ev
 from ledger import snapshots
@@ -17,11 +17,13 @@ from ledger.embedding import CachedEmbedder
 from ledger.errors import LedgerError
 from ledger.history import History
 from ledger.library import Library, evolve
+from ledger.quarantine import quarantined_texts
 from ledger.rules import rule_set
 from ledger.rules.types import Rules
 from ledger.storage.location import Run
 from ledger.storage.records import Commit
 from ledger.storage.store import Store
+from ledger.validation import validated
 
 
 class Request(BaseModel):
@@ -31,6 +33,18 @@ class Request(BaseModel):
     skill: str
     author: ev.Name
     reason: str
+
+
+def waiting_requests(store: Store) -> dict[int, Request]:
+    requests = {}
+    for number, raw in store.requests().items():
+        try:
+            requests[number] = Request.model_validate_json(raw)
+        except ValidationError:
+            raise LedgerError(
+                f"Row {number} of the inbox table in {store.location} is no operator's act. Delete it."
+            ) from None
+    return requests
 
 
 def rule_changes(old: ev.RunStarted, new: ev.RunStarted) -> list[str]:
@@ -103,6 +117,7 @@ class Writer:
         commit.events += self._decided(decide, facts)
         with self._transaction():
             self._stage_closing(commit)
+            self._stage_quarantines(proposals, candidates)
             self._stage_inbox()
         closed = commit.events[-1]
         assert isinstance(closed, ev.StepClosed)
@@ -117,16 +132,21 @@ class Writer:
     def import_skills(self, candidates: Sequence[Candidate], author: str, reason: str) -> None:
         self._require_no_open_step("import skills")
         commit = Commit(self.library.step)
-        commit.events.append(ev.OperatorActed(act="import", author=author, reason=commit.seal(reason)))
+        act = {"act": "import", "author": author, "reason": commit.seal(reason)}
+        commit.events.append(validated(ev.OperatorActed, act, "import_skills"))
         proposals = propose(candidates, self.library, self.catalogue, commit)
         commit.events += self._decided(decide_import, Facts(proposals=proposals))
         with self._transaction():
             self._stage(commit)
+            self._stage_quarantines(proposals, candidates)
 
     def record_checkpoint(self, name: str) -> None:
         self._require_no_open_step("record a checkpoint")
+        saved = validated(
+            ev.CheckpointSaved, {"name": name, "head": self.store.head.hash}, "record_checkpoint"
+        )
         with self._transaction():
-            self._stage(Commit(self.library.step, [ev.CheckpointSaved(name=name, head=self.store.head.hash)]))
+            self._stage(Commit(self.library.step, [saved]))
 
     def take_inbox(self) -> None:
         """Turn waiting acts into events, unless a step is under way."""
@@ -139,18 +159,25 @@ class Writer:
         last_step = self.library.step + bool(self.open_step.episodes)
         if step == last_step and not self.open_step.episodes:
             return
+        mark = validated(
+            ev.StepsSetAside, {"first_step": step + 1, "last_step": last_step, "reason": reason}, "rewind"
+        )
+        History(self.store).require_step(step)
+        with self._transaction():
+            self._stage_inbox()  # while the ids in it still mean what their authors meant
         history, start = History(self.store), self.library.run
         earlier = history.library(step)
         acts = [act for act in history.acts() if act.step > step]
         with self._transaction():
-            self.library, self.open_step, self._staged = earlier, Facts(), []
-            self._stage(
-                Commit(step, [ev.StepsSetAside(first_step=step + 1, last_step=last_step, reason=reason)])
-            )
+            self.library, self.open_step = earlier, Facts()
+            self._stage(Commit(step, [mark]))
             if start and start != earlier.run:
                 self._stage(Commit(step, [start]))
             for _, act, proposals in acts:
-                self._stage(Commit(step, [act, *self._decided(decide_import, Facts(proposals=proposals))]))
+                if act.skill is None or self.library.admitted(act.skill):
+                    self._stage(
+                        Commit(step, [act, *self._decided(decide_import, Facts(proposals=proposals))])
+                    )
 
     def _start(self, start: ev.RunStarted) -> None:
         """Stage the start, to be written with the first commit."""
@@ -187,9 +214,18 @@ class Writer:
         if snapshots.is_due(self.library, self._work):
             commit.snapshot, self._work = snapshots.dump(self.library), 0
 
+    def _stage_quarantines(
+        self, proposals: Sequence[ev.SkillProposed], candidates: Sequence[Candidate]
+    ) -> None:
+        """A text that comes back while in quarantine, as after a rewind, goes straight back into it."""
+        standing = quarantined_texts(History(self.store)) if proposals else {}
+        for proposal, candidate in zip(proposals, candidates, strict=True):
+            if proposal.skill in self.library.members and (act := standing.get(candidate.text)):
+                self._stage(Commit(self.library.step, [act.model_copy(update={"skill": proposal.skill})]))
+
     def _stage_inbox(self) -> None:
-        for number, raw in self.store.requests().items():
-            request, commit = Request.model_validate_json(raw), Commit(self.library.step, requests=[number])
+        for number, request in waiting_requests(self.store).items():
+            commit = Commit(self.library.step, requests=[number])
             reason = commit.seal(request.reason)
             commit.events.append(ev.OperatorActed(**request.model_dump(exclude={"reason"}), reason=reason))
             self._stage(commit)

@@ -23,7 +23,7 @@ from replay.skills import SORT_KEYS, Filter, list_skills, skills_as_text
 from replay.sql.cli import add_sql_commands
 from replay.state import STATUSES, state, state_as_text
 from replay.summary import summary, summary_as_text
-from replay.verify import verify
+from replay.verify import verify_run
 from replay.whatif import whatif, whatif_as_text
 from replay.why import WEIGHTIEST, Explainer
 
@@ -67,6 +67,8 @@ def why_command(options: argparse.Namespace) -> None:
         explainer = Explainer(history, options.step, None if options.all_comparisons else WEIGHTIEST)
         if options.comparison and options.skill is None:
             raise LedgerError("--comparison needs a SKILL.")
+        if options.comparison and options.step is not None:
+            raise LedgerError("--comparison names its own step, so leave out --step.")
         if options.comparison:
             skill = find_skill(history, explainer.library, options.skill)
             found = episodes_behind(history, skill, *options.comparison)
@@ -90,8 +92,7 @@ def whatif_command(options: argparse.Namespace) -> None:
 
 def verify_command(options: argparse.Namespace) -> int:
     """Whether the record holds: its chain, texts, assignments and decisions."""
-    with Store(options.run) as store:
-        report = verify(store, options.head)
+    report = verify_run(options.run, options.head)
     console.show(report.as_json(), report_as_text, options.json)
     return 0 if report.holds else 1
 
@@ -99,6 +100,8 @@ def verify_command(options: argparse.Namespace) -> int:
 def events_command(options: argparse.Namespace) -> None:
     """The events themselves, as JSON Lines, or with --json as one list."""
     with _history(options) as history:
+        if options.step not in (None, history.last_step + 1) and not options.set_aside:
+            history.require_step(options.step)
         lines = map(json.dumps, list_events(history, options.step, set_aside=options.set_aside))
         if options.json:
             print("[")

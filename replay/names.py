@@ -1,5 +1,8 @@
 """Finding the skill that someone means."""
 
+from collections.abc import Mapping
+
+from ledger import events as ev
 from ledger.errors import LedgerError, suggestion
 from ledger.history import History, skill_texts
 from ledger.library import Library
@@ -11,33 +14,37 @@ def find_skill(history: History, library: Library, name: str) -> str:
     """The id of the skill with this id, or else with this title or part of one, in any letter case."""
     if library.level_of(name):
         return name
-    proposals = {event.skill: (step, event.text) for step, event in history.proposals()}
-    texts = skill_texts(history.store, (digest for _, digest in proposals.values()))
-    titles = {skill: texts[digest].title for skill, (_, digest) in proposals.items() if digest in texts}
-    wanted = _folded(name)
-    found = (
-        [skill for skill in proposals if skill == name]
-        or [skill for skill in proposals if _folded(skill) == wanted]
-        or [skill for skill, title in titles.items() if _folded(title) == wanted]
-        or [skill for skill, title in titles.items() if wanted and wanted in _folded(title)]
-    )
-    # A skill's rejected duplicates, and skills of later steps, do not make its title ambiguous.
-    found = (
-        [skill for skill in found if library.admitted(skill)]
-        or [skill for skill in found if library.level_of(skill)]
-        or found[:1]
-    )
+    if name.isprintable() and (later := next(history.entries(topic=ev.skill_topic(name)), None)):
+        raise LedgerError(f"The skill {name!r} was proposed at step {later.step}, after step {library.step}.")
+    admitted = library.members | library.departed
+    ids = [*admitted, *library.rejected]
+    titles = _titles(history, {skill.id: skill.text for skill in admitted.values()})
+    found = [skill for skill in ids if _folded(skill) == _folded(name)] or _titled(titles, name)
+    if not found:  # Rejected skills come last, or a skill's duplicates would make its title ambiguous.
+        rejected = {
+            each.skill: each.text for _, each in history.proposals() if each.skill in library.rejected
+        }
+        titles |= _titles(history, rejected)
+        found = _titled(titles, name)
     if not found:
-        hint = suggestion(name, [*proposals, *titles.values()])
+        hint = suggestion(name, [*ids, *titles.values()])
         raise LedgerError(f"There is no skill {name!r} in {history.store.location}.{hint}")
     if len(found) > 1:
         listed = "; ".join(f"{skill} ({titles.get(skill, '')[:50]})" for skill in found[:_LISTED])
         more = " and more" if len(found) > _LISTED else ""
         raise LedgerError(f"{name!r} fits {len(found)} skills: {listed}{more}. Give one's id.")
-    if not library.level_of(skill := found[0]):
-        step = proposals[skill][0]
-        raise LedgerError(f"The skill {skill!r} was proposed at step {step}, after step {library.step}.")
-    return skill
+    return found[0]
+
+
+def _titles(history: History, digests: Mapping[str, ev.Digest]) -> dict[str, str]:
+    texts = skill_texts(history.store, digests.values())
+    return {skill: texts[digest].title for skill, digest in digests.items() if digest in texts}
+
+
+def _titled(titles: Mapping[str, str], name: str) -> list[str]:
+    wanted = _folded(name)
+    partly = [skill for skill, title in titles.items() if wanted and wanted in _folded(title)]
+    return [skill for skill in partly if _folded(titles[skill]) == wanted] or partly
 
 
 def _folded(text: str) -> str:

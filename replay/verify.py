@@ -4,10 +4,21 @@ import re
 from collections.abc import Sequence
 
 from ledger.errors import Damaged, LedgerError
+from ledger.storage.location import Run
 from ledger.storage.records import GENESIS, Entry, Link, Row, decode, link_hash
 from ledger.storage.store import Store
 from replay.checks import Check, Report
 from replay.rederive import Rederivation
+
+
+def verify_run(run: Run, head: str | None = None) -> Report:
+    """A ledger that is too damaged to open fails too."""
+    try:
+        store = Store(run)
+    except Damaged as error:
+        return Report([Check("chain", "commits", "hashed and linked", failure=str(error))], events=0, head="")
+    with store:
+        return verify(store, head)
 
 
 def verify(store: Store, head: str | None = None) -> Report:
@@ -36,10 +47,11 @@ def verify(store: Store, head: str | None = None) -> Report:
             if head and link.hash.startswith(head):
                 vouched = link
             previous = link
-        if store.has_uncommitted_events():
+        if store.has_stray_rows():
             chain.fail(
-                f"There are events outside any commit; the last commit ends at event {previous.position}."
+                f"There are events or commits outside the chain, which ends at event {previous.position}."
             )
+        store.check_index()
     except Damaged as error:
         chain.fail(f"After event {previous.position}: {error}")
         rederivation.abandon(str(error))
@@ -49,11 +61,9 @@ def verify(store: Store, head: str | None = None) -> Report:
 
 def _check_link(chain: Check, previous: Link, link: Link, rows: Sequence[Row]) -> bool:
     positions = range(previous.position + 1, link.position + 1)
-    if len(rows) != len(positions):
-        present = {row[0] for row in rows}
-        chain.fail(
-            f"Event {next(at for at in positions if at not in present)} (step {link.step}) is missing."
-        )
+    present = {row[0] for row in rows}
+    if missing := next((at for at in positions if at not in present), None):
+        chain.fail(f"Event {missing} (step {link.step}) is missing.")
     elif link_hash(previous.hash, link.time, link.snapshot, rows) != link.hash or rows[0][1] != link.step:
         chain.fail(f"The commit of events {positions[0]} to {link.position} (step {link.step}) was changed.")
     else:
@@ -83,7 +93,7 @@ def _check_texts(check: Check, store: Store, entries: Sequence[Entry]) -> None:
     found = store.texts(named)
     for digest, entry in sorted(named.items(), key=lambda item: item[1].position):
         text = found.get(digest)
-        if text and text.content is None:
+        if text and text.content is None and text.salt is None:
             check.skip("erased")
         elif text and text.intact:
             check.passed += 1

@@ -3,6 +3,7 @@ from uuid import uuid4
 
 import pytest
 import sqlalchemy as sa
+from huggingface_hub.constants import HF_HOME
 from hypothesis import HealthCheck, settings
 
 # Tests run side by side, and weights repeat exactly only at one thread count.
@@ -12,6 +13,15 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the SQL cache out of the user's own, and leaves the models where they are."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture

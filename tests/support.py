@@ -133,7 +133,10 @@ def write_story(run):
             play(ledger, wins)
             play(ledger, lambda titles: True, family="easy", groups=3)
             play(ledger, lambda titles: False, family="hard", groups=3)
-            hard = [ledger.start_group("other", family="easy", size=2)[0] for _ in range(3)]
+            hard, spare = zip(
+                *(ledger.start_group("other", family="easy", size=2) for _ in range(3)), strict=True
+            )
+            ledger.abandon(spare)
             for episode in hard:
                 episode.finish(False)
             ledger.record(hard)

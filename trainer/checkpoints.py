@@ -1,5 +1,6 @@
 """Checkpoints on disk, each tied to a position of the ledger."""
 
+import json
 import os
 import re
 import shutil
@@ -12,7 +13,9 @@ from ledger import Halted, Ledger, LedgerError
 from trainer.config import CheckpointConfig
 
 _HEAD_FILE = "ledger-head.txt"
+_SIZES_FILE = "sizes.json"
 _EMBEDDINGS_FILE = "embeddings.npz"
+_OWNER_FILE = "owner.txt"
 
 
 def write_whole(folder: Path, write: Callable[[Path], None]) -> None:
@@ -43,6 +46,23 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def _read(file: Path) -> str:
+    return file.read_text(encoding="utf-8", errors="surrogateescape") if file.is_file() else ""
+
+
+def _require_whole(folder: Path) -> None:
+    try:
+        sizes = json.loads(_read(folder / _SIZES_FILE))
+    except ValueError:
+        sizes = {_SIZES_FILE: None}
+    for name, size in sizes.items():
+        if not (file := folder / name).is_file() or file.stat().st_size != size:
+            raise LedgerError(
+                f"{file} is missing, or is not the size that it was saved with. Put it back, or delete "
+                f"{folder} to go on from the checkpoint before it."
+            )
+
+
 class Checkpoints:
     """A folder counts as a checkpoint only once the ledger names it."""
 
@@ -55,6 +75,7 @@ class Checkpoints:
             file = ledger.location.file
             shared = config.folder or (file.parent if file else Path()) / "checkpoints"
             self.folder = shared.expanduser() / ledger.id
+            self._claim()
 
     @property
     def last_step(self) -> int:
@@ -63,8 +84,8 @@ class Checkpoints:
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:05d}"
 
-    def resume(self) -> Path | None:
-        """Take the ledger back to the newest checkpoint on disk, or to the start if none was ever saved."""
+    def newest(self) -> tuple[int, Path | None]:
+        """The step and folder of the newest checkpoint on disk, once it is found whole."""
         recorded = self._ledger.checkpoints()
         present = [checkpoint for checkpoint in recorded if (self.folder / checkpoint.name).is_dir()]
         if recorded and not present:
@@ -76,14 +97,19 @@ class Checkpoints:
             raise LedgerError(
                 f"{self.folder} holds another run's checkpoints. Move them, or choose another --out."
             )
-        step, folder = 0, None
-        if present:
-            step, name, head = present[-1]
-            folder = self.folder / name
-            if not (folder / _HEAD_FILE).is_file() or (folder / _HEAD_FILE).read_text() != head:
-                raise LedgerError(
-                    f"{folder} is not the checkpoint that this ledger recorded for step {step}."
-                )
+        if not present:
+            return 0, None
+        step, name, head = present[-1]
+        folder = self.folder / name
+        if _read(folder / _HEAD_FILE) != head:
+            raise LedgerError(f"{folder} is not the checkpoint that this ledger recorded for step {step}.")
+        _require_whole(folder)
+        return step, folder
+
+    def resume(self) -> Path | None:
+        """Take the ledger back to the newest checkpoint, or to the start if none was ever saved."""
+        step, folder = self.newest()
+        if folder:
             self._ledger.embedder.load(folder / _EMBEDDINGS_FILE)
         self._prune()
         self._ledger.rewind(
@@ -100,11 +126,28 @@ class Checkpoints:
             write_policy(folder)
             self._ledger.embedder.save(folder / _EMBEDDINGS_FILE)
             (folder / _HEAD_FILE).write_text(self._ledger.head)
+            files = (file for file in sorted(folder.rglob("*")) if file.is_file())
+            sizes = {str(file.relative_to(folder)): file.stat().st_size for file in files}
+            (folder / _SIZES_FILE).write_text(json.dumps(sizes))
 
         folder = self.path(self._ledger.step)
         write_whole(folder, write)
         self._ledger.record_checkpoint(folder.name)
         self._prune()
+
+    def _claim(self) -> None:
+        """A copy of a ledger has the same id, and would prune the original's checkpoints."""
+        location, file = self._ledger.location, self.folder / _OWNER_FILE
+        place, owner = str(self.folder.resolve()), f"{location.file or location}"
+        claimed_place, _, claimant = _read(file).partition("\n")
+        if claimed_place == place and claimant != owner:
+            raise LedgerError(
+                f"{self.folder} belongs to the ledger at {claimant}. If it was moved, delete {file}. "
+                "If it was copied, copy the checkpoints too, and name their place with checkpoints.folder."
+            )
+        if claimed_place != place:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"{place}\n{owner}", encoding="utf-8", errors="surrogateescape")
 
     def _prune(self) -> None:
         """Delete all but the newest checkpoints, and whatever a killed run left unrecorded."""

@@ -30,6 +30,7 @@ _FREE_ON_RESUME = (
     "vllm.",
     "environment.workers",
     "policy.generation_batch",
+    "policy.max_prompt_tokens",
     "grpo.batch_tokens",
     "grpo.gradient_checkpointing",
 )

@@ -6,10 +6,17 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from pydantic import ValidationError
+
 from ledger import LedgerError
 
 
 def describe(error: BaseException) -> str:
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        place = next(iter(problem["loc"]), "")
+        argument = f"argument {place + 1}" if isinstance(place, int) else place
+        return f"{error.title}, {argument}: {problem['msg']}."
     return str(error) if isinstance(error, LedgerError) else f"{type(error).__name__}: {error}"
 
 

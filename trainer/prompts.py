@@ -57,5 +57,5 @@ def encode_turn(
             return tokens
     raise Halted(
         f"A prompt for the task {trajectory.opening.goal[:80]!r} needs {len(tokens)} tokens with no history "
-        f"at all, and policy.max_prompt_tokens is {limit}. Raise that limit, or lower ledger.selected."
+        f"at all, and policy.max_prompt_tokens is {limit}. Raise that limit, and go on."
     )

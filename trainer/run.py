@@ -54,7 +54,7 @@ def _train(config: Config, out: Run, preemption: Preemption) -> Trained:
             validation = validation_plays(config, pool)
         ledger = stack.enter_context(_open(config, out, versions))
         checkpoints = Checkpoints(ledger, config.checkpoints)
-        if checkpoints.last_step < config.steps or validation_is_due(config, ledger):
+        if checkpoints.newest()[0] < config.steps or validation_is_due(config, ledger):
             try:
                 checkpoint = checkpoints.resume()
                 with preemption.interruptible():

@@ -1,26 +1,29 @@
-"""The plain types that environments, rollouts and reflection share."""
+"""The plain types that environments, rollouts and reflection share. Those that users build are checked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from pydantic.dataclasses import dataclass as checked
+
 from ledger import Episode, SkillText
+from ledger.events import Label, Name
 
 
-@dataclass(frozen=True)
+@checked(frozen=True)
 class Task:
-    id: str
-    family: str
+    id: Label
+    family: Name
 
 
-@dataclass(frozen=True)
+@checked(frozen=True)
 class Observation:
     text: str
     cue: str = ""
     """Ends the current turn's prompt, as a list of legal actions would. History and retrieval omit it."""
 
 
-@dataclass(frozen=True)
+@checked(frozen=True)
 class Opening:
     instructions: str
     """Starts every prompt of the episode."""
@@ -29,7 +32,7 @@ class Opening:
     observation: Observation
 
 
-@dataclass(frozen=True)
+@checked(frozen=True)
 class Transition:
     action: str
     """The action that the environment read in the reply, as history shows it."""
@@ -80,7 +83,7 @@ class Failure:
     seed: int
 
 
-@dataclass(frozen=True)
+@checked(frozen=True)
 class Reflection:
     shown: str
     """Everything that the reflector was given."""

@@ -14,12 +14,14 @@ from typing import Any
 from sqlalchemy import Connection, Engine, NullPool, Select, create_engine, func, select
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from ledger.errors import Damaged, Halted, LedgerError, NoSuchRun, WriterBusy
+from ledger.errors import Damaged, Halted, LedgerError, NoSuchRun, WriterBusy, suggestion
 from ledger.storage.location import Location
 
 _PATIENCE_MS = 120_000
 # Both ends probe an idle connection, so that a machine that vanishes frees its lock within a minute.
 _KEEPALIVES = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+_MISSING_STATES = ("42P01", "42703")  # a table, a column
+_SQLITE_DAMAGE = ("no such table", "no such column", "Could not decode")
 
 
 class Database:
@@ -31,7 +33,9 @@ class Database:
             if file and create:
                 file.parent.mkdir(parents=True, exist_ok=True)
             elif file and not file.exists():
-                raise NoSuchRun(f"There is no ledger at {location}.")
+                raise NoSuchRun(
+                    f"There is no ledger at {location}.{suggestion(location.label, location.neighbours())}"
+                )
             engine = _sqlite(file, writable) if file else _postgresql(location)
             self._connection = self._resources.enter_context(engine.connect())
         if not file:
@@ -45,6 +49,8 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """Fetch and leave: on SQLite, the writer waits for as long as a statement runs."""
+        if self._connection.closed:
+            raise LedgerError(f"The ledger at {self.location} is closed. Open it again.")
         with self._explained(), self._connection.begin():
             yield self._connection
 
@@ -114,13 +120,16 @@ class Database:
         cause = str(error).strip().partition("\n")[0]
         code, where = _sqlite_code(error), self.location
         intact = "What was committed is safe; give the same command again to go on."
-        if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-            return Damaged(f"{where} is not a ledger, or its file is damaged: {cause}.")
+        state = getattr(error, "sqlstate", "")
+        if code == sqlite3.SQLITE_NOTADB:
+            return LedgerError(f"{where} is not a ledger, or its file is damaged: {cause}.")
+        if code == sqlite3.SQLITE_CORRUPT or state in _MISSING_STATES or cause.startswith(_SQLITE_DAMAGE):
+            return Damaged(f"{where} is damaged: {cause[:200]}.")
         if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
             return LedgerError(
                 f"Cannot use {where}: {cause}. Copy its whole folder to a place that you can write to."
             )
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or getattr(error, "sqlstate", "") == "53100":
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or state == "53100":
             return Halted(f"The disk under {where} is full or failing ({cause}). Free some space. {intact}")
         if disconnected:
             # SQLAlchemy would connect again by itself, and write without the lock.

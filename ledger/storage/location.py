@@ -14,7 +14,7 @@ FILE_NAME = "ledger.sqlite"
 DEFAULT_RUN = "main"
 _FILE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 # A mistyped URL must not be taken for a path, or its password would be shown and become a folder's name.
-_URL_LIKE = re.compile(r"://|^postgres[\w+]*:|^[^/]*:[^/]*@|password=", re.IGNORECASE)
+_URL_LIKE = re.compile(r"://|^postgres[\w+]*:|:[^/]*@|password=|\?run=", re.IGNORECASE)
 
 Run = str | os.PathLike[str]
 
@@ -36,16 +36,26 @@ class Location:
         file = self.file
         return file.parent if file and (file.name, self.name) == (FILE_NAME, DEFAULT_RUN) else None
 
+    def neighbours(self) -> list[str]:
+        """The runs in the folder that this one's path leads to, spelled as it is."""
+        folder = Path(self.label).parent
+        return [str(file.parent) for file in folder.glob(f"*/{FILE_NAME}")]
+
     def __str__(self) -> str:
         return self.label
 
 
 def locate(run: Run) -> Location:
     given = os.fspath(run)
-    if _URL_LIKE.search(given):
-        return _from_url(given)
     if not given:
         raise LedgerError("RUN is empty. Give a folder, an SQLite file or a database URL.")
+    try:
+        return _from_url(given) if _URL_LIKE.search(given) else _from_path(given)
+    except (OSError, RuntimeError) as error:  # pathlib's, for a loop of links or an unknown ~user
+        raise LedgerError(f"RUN is not a usable path: {error}") from None
+
+
+def _from_path(given: str) -> Location:
     path = Path(given).expanduser()
     is_file = path.is_file() or (path.suffix in _FILE_SUFFIXES and not path.is_dir())
     return _from_file(path if is_file else path / FILE_NAME, DEFAULT_RUN, given)

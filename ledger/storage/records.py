@@ -95,7 +95,7 @@ def encode(commit: Commit, after: int) -> list[Row]:
             event.version,
             event.topic(),
             # Settings are written in full, so that a later change of a default cannot reach back.
-            _ENCODERS[event.kind](event, exclude_defaults=event.kind != "started").decode(),
+            _ENCODERS[event.kind](event, exclude_defaults=event.kind != "started", warnings="error").decode(),
         )
         for position, event in enumerate(commit.events, after + 1)
     ]

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import sqlalchemy as sa
 
-from ledger.errors import LedgerError, NoSuchRun, suggestion
+from ledger.errors import Damaged, LedgerError, NoSuchRun, suggestion
 from ledger.events import Digest
 from ledger.storage import schema
 from ledger.storage.database import Database
@@ -36,6 +36,8 @@ class Store:
             self._run = self._find_run(create)
             self.head = self._last_link()
             """The newest commit when the store was opened or last appended to. Reads stop there."""
+            if self.head is GENESIS and self.has_stray_rows():
+                raise Damaged(f"{self.location} has events, but its commits are gone.")
             if self.head is GENESIS and not create:
                 raise NoSuchRun(f"Nothing has been written to {self.location} yet.")
         except BaseException:
@@ -75,24 +77,37 @@ class Store:
 
     def links(self) -> Iterator[Link]:
         query = self._links().where(_COMMIT.position <= self.head.position)
-        return (Link(*row) for page in self._pages(query, _COMMIT.position, 0) for row in page)
+        return (_link(row) for page in self._pages(query, _COMMIT.position, 0) for row in page)
 
     def link_at(self, position: int) -> Link:
         """The last commit that ends at or before a position."""
         query = self._links().where(_COMMIT.position <= position).order_by(_COMMIT.position.desc()).limit(1)
-        return next((Link(*row) for row in self._database.fetch(query)), GENESIS)
+        return next(map(_link, self._database.fetch(query)), GENESIS)
 
-    def has_uncommitted_events(self) -> bool:
-        """Whether events lie outside every commit, as only tampering leaves them."""
-        last = sa.select(sa.func.max(_COMMIT.position)).where(_COMMIT.run == self._run).scalar_subquery()
-        before, after = _EVENT.position < 1, _EVENT.position > last
-        query = sa.select(_EVENT.position).where(_EVENT.run == self._run).limit(1)
-        return bool(self._database.fetch(query.where(before)) or self._database.fetch(query.where(after)))
+    def has_stray_rows(self) -> bool:
+        """Whether events or commits lie outside the chain, as only tampering leaves them."""
+        commits = sa.select(_COMMIT.position).where(_COMMIT.run == self._run)
+        events = sa.select(_EVENT.position).where(_EVENT.run == self._run)
+        last = sa.func.coalesce(commits.order_by(_COMMIT.position.desc()).limit(1).scalar_subquery(), 0)
+        strays = (
+            commits.where(_COMMIT.position < 1),
+            events.where(_EVENT.position < 1),
+            events.where(_EVENT.position > last),
+        )
+        return any(self._database.fetch(query.limit(1)) for query in strays)
+
+    def check_index(self) -> None:
+        """Readers find events through an index, which a damaged SQLite file may have at odds with them."""
+        if self.location.file:
+            with self._database.reading() as connection:
+                finding = connection.exec_driver_sql("PRAGMA integrity_check(events)").scalar()
+            if finding != "ok":
+                raise Damaged(f"The file is damaged: {finding}.")
 
     def snapshot_links(self, until: int) -> list[Link]:
         """The commits that came with a snapshot, newest first."""
         query = self._links().where(_COMMIT.snapshot.is_not(None), _COMMIT.position <= until)
-        return [Link(*row) for row in self._database.fetch(query.order_by(_COMMIT.position.desc()))]
+        return [_link(row) for row in self._database.fetch(query.order_by(_COMMIT.position.desc()))]
 
     def snapshot(self, link: Link) -> bytes | None:
         """A commit's snapshot, unless it is gone or is not the one that the chain names."""
@@ -166,7 +181,7 @@ class Store:
         return self.link_at(2**63 - 1)
 
     def _links(self) -> sa.Select[Any]:
-        return sa.select(*list(_COMMIT)[1:]).where(_COMMIT.run == self._run)
+        return sa.select(*list(_COMMIT)[1:]).where(_COMMIT.run == self._run, _COMMIT.position >= 1)
 
     def _pages(
         self, query: sa.Select[Any], position: sa.ColumnElement[int], after: int
@@ -176,3 +191,11 @@ class Store:
             if len(page) < _PAGE:
                 return
             after = page[-1][0]
+
+
+def _link(row: Sequence[Any]) -> Link:
+    """SQLite lets any column hold any type."""
+    link = Link(*row)
+    if [*map(type, (link.position, link.step, link.time, link.hash))] != [int, int, str, str]:
+        raise Damaged(f"The commit at position {link.position!r} is malformed.")
+    return link

@@ -6,6 +6,7 @@ from pathlib import Path
 from ledger import console
 from ledger.history import History
 from ledger.storage.store import Store
+from replay.destination import replacing
 from replay.state import Json
 
 
@@ -13,7 +14,6 @@ def report_command(options: argparse.Namespace) -> None:
     """One self-contained HTML page: findings, figures, audits and each skill's why."""
     # Imported here, so that the other commands start without DuckDB.
     from replay.report.content import content
-    from replay.report.destination import replacing
     from replay.report.page import page
     from replay.sql.audit import audit
     from replay.sql.connection import connect

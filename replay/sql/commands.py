@@ -13,6 +13,7 @@ from typing import Any
 from ledger import console
 from ledger.errors import LedgerError
 from ledger.storage.location import locate
+from replay.destination import require_replaceable
 from replay.sql.audit import AUDITS, audit, audit_query
 from replay.sql.connection import VIEWS, connect
 from replay.sql.engine import Connection
@@ -30,7 +31,7 @@ def sql(options: argparse.Namespace) -> None:
     form = _format(options)
     query = _read_query() if options.query == "-" else options.query
     if out:
-        _require_replaceable(out, options.run)
+        require_replaceable(out, locate(options.run))
     with _staging(out) as folder, _connect(options, Path(folder)) as connection:
         staged = Path(folder, "result")
         # In a thread, since DuckDB can be deaf to Ctrl-C for as long as a query runs.
@@ -56,7 +57,7 @@ def views(options: argparse.Namespace) -> None:
         if target:
             files = {view: f"{view}.parquet" for view in VIEWS}
             for view, name in files.items():
-                _require_replaceable(target / name, options.run)
+                require_replaceable(target / name, locate(options.run))
                 Query(connection, f"FROM {view}").write_parquet(Path(folder, name))
             target.mkdir(exist_ok=True)
             for each in described:
@@ -92,14 +93,6 @@ def _format(options: argparse.Namespace) -> str:
     if form == "parquet" and not options.out:
         raise LedgerError("Parquet is not text, so it needs a file: add --out FILE.")
     return form
-
-
-def _require_replaceable(file: Path, run: str) -> None:
-    ledger = locate(run).file
-    if ledger and str(file.resolve()) in (f"{ledger}{ending}" for ending in ("", "-journal", ".lock")):
-        raise LedgerError(f"Cannot write to {file}: it belongs to the ledger.")
-    if file.exists() and not file.is_file():
-        raise LedgerError(f"Cannot write to {file}: it is not a regular file.")
 
 
 def _staging(target: Path | None) -> TemporaryDirectory[str]:

@@ -131,9 +131,17 @@ def test_misuse_is_refused_and_leaves_the_ledger_usable(run, ledger):
         (lambda: ledger.record(episodes[:1]), "twice"),
         (lambda: ledger.record(late), "no outcome"),
         (lambda: episodes[0].finish(True), "already finished"),
-        (lambda: ledger.start_group("alone", size=1), "at least 2"),
+        (lambda: ledger.start_group("alone", size=1), "size: input should be greater than or equal to 2"),
+        (lambda: ledger.start_group("task", family="a\nb"), "family holds a control character"),
+        (lambda: ledger.start_group("task", task_id="\ud800"), "task_id"),
+        (lambda: ledger.start_evaluation("task", "assist"), "'assisted' or 'free'"),
+        (lambda: late[0].finish(True, float("nan")), "reward: input should be a finite number"),
+        (lambda: late[0].finish(0.5), "success"),
+        (lambda: ledger.step_skills(late, ["one"]), "1 observations for 8 episodes"),
+        (lambda: ledger.close_step(), "8 episodes of this step, such as g4.0, were started and not recorded"),
+        (lambda: ledger.abandon(late) or ledger.rewind(1, "ahead"), "There is no step 1"),
         (lambda: ledger.close_step([candidate("taken")]), "already taken"),
-        (lambda: ledger.close_step([candidate("short", embedding=[1, 0])]), "different sizes"),
+        (lambda: ledger.close_step([candidate("short", embedding=[1, 0])]), "'short' has 2 numbers, not 512"),
         (lambda: stock(ledger, candidate("more")), "under way"),
         (lambda: ledger.record_checkpoint("early"), "Close it"),
     ]:
@@ -142,6 +150,53 @@ def test_misuse_is_refused_and_leaves_the_ledger_usable(run, ledger):
     assert ledger.close_step().episodes == 32
     with pytest.raises(LedgerError, match="belongs to step 1"):
         ledger.task_skills(late)
+    ledger.close()
+    with pytest.raises(LedgerError, match="is closed"):
+        ledger.checkpoints()
+    assert_verifies(run)
+
+
+def test_nothing_is_written_that_could_not_be_read(run, ledger):
+    with pytest.raises(ValueError, match="error_turn"):
+        Origin("a model", error_turn="turn 2")
+    origin = Origin("a model")
+    object.__setattr__(origin, "error_turn", "turn 2")
+    with pytest.raises(ValueError, match="turn 2"):
+        ledger.close_step([candidate("a", origin=origin)])
+    assert_verifies(run)
+
+
+def test_a_family_is_trimmed_before_it_retrieves(ledger):
+    stock(ledger, candidate("good"))
+    assert "good" in play(ledger, family="heat ")[0].assignments
+
+
+def test_episodes_can_be_recorded_after_a_reopening(run):
+    with open_ledger(run) as ledger:
+        episodes = ledger.start_group("task")
+    with open_ledger(run) as ledger:
+        for episode in episodes:
+            episode.finish(True)
+        ledger.record(episodes)
+        assert play(ledger, groups=1)[0].group == "g1"
+
+
+@pytest.mark.parametrize("still_in_the_inbox", [False, True])
+def test_after_a_rewind_a_quarantine_follows_the_text_and_not_the_id(still_in_the_inbox, run, ledger):
+    good, bad = candidate("good", id=None), candidate("bad", id=None)
+    ledger.close_step([bad])
+    as_json("ledger", "quarantine", run, "t1", "--reason", "it lies")
+    if not still_in_the_inbox:
+        ledger.close_step()
+    ledger.rewind(0, "a test")
+    ledger.close_step([good, bad])
+    assert set(play(ledger)[0].assignments) == {"t1"}
+    assert as_json("replay", "why", run, "bad")["acts"][0]["reason"] == "it lies"
+
+    as_json("ledger", "release", run, "t2", "--reason", "reviewed")
+    ledger.rewind(0, "a test")
+    stock(ledger, bad)
+    assert library(run).quarantined == []
     assert_verifies(run)
 
 

@@ -1,6 +1,7 @@
 """`decide` and `evolve` alone, with no store."""
 
 import copy
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +10,9 @@ from pytest import approx
 from ledger import Settings
 from ledger import events as ev
 from ledger.decide import Facts, decide, decide_import
-from ledger.library import Baseline, Library, evolve
+from ledger.library import Baseline, Library, Skill, evolve
+from ledger.rules.lifecycle import compare, harmful
+from ledger.rules.types import Exit
 
 HARM = [(True, False), (False, True)]
 NO_EFFECT_EASY = [(True, True), *[(False, True)] * 7]
@@ -219,13 +222,13 @@ def test_exits_and_stays_agree_with_the_inequalities_of_the_paper(chosen, histor
             now = library.rules.scoring.estimate(skill.statistics, skill.level)
             mature = skill.statistics.evidence >= chosen["min_evidence"] and now.utility_se is not None
             no_gain = mature and now.utility <= 1e-9
-            harmful = mature and now.utility + 2 * now.utility_se < -1e-9
+            harms = mature and now.utility + 2 * now.utility_se < -1e-9
             mastered = no_gain and skill.level == "task" and now.mastery - 2 * now.mastery_se >= 0.5 - 1e-9
             crowded = (
                 sum(other.level == skill.level for other in library.members.values()) > chosen["capacity"]
             )
-            assert (skill.fate == "removed") == harmful
-            assert (skill.fate == "retired") == (mastered and not harmful)
+            assert (skill.fate == "removed") == harms
+            assert (skill.fate == "retired") == (mastered and not harms)
             assert no_gain if skill.fate else not (no_gain and crowded)
 
 
@@ -239,3 +242,54 @@ def test_decide_changes_nothing_and_ignores_the_order_of_episodes(chosen, earlie
     rng.shuffle(step_facts.assignments)
     assert decide(library, step_facts, library.rules) == decided
     assert library == before
+
+
+def test_a_baseline_pools_its_discounted_past_and_reads_only_episodes_reserved_at_task_level():
+    library = started(discount=0.5)
+    advance(library, facts(unaided=[True] * 4))
+    step_facts = facts(unaided=[False] * 2)
+    for name, family, reserved in [("a", "heat", None), ("b", "heat", "step"), ("c", None, "task")]:
+        step_facts.episodes.append(
+            ev.EpisodeFinished(episode=name, group="u", success=True, family=family, reserved=reserved)
+        )
+    advance(library, step_facts)
+    assert (library.baselines, library.episodes) == ({"heat": Baseline(0.5, 4)}, 9)
+
+
+def test_an_exit_sees_the_standing_that_replay_gives_even_after_one_that_does_not_apply():
+    library, seen = started(), []
+    advance(library, facts())
+    advance(library, facts(proposal("a")))
+
+    def watch(standing, pool_size, settings):
+        seen.append(standing)
+        yield compare("never", 1, "<", 0)
+
+    exits = (Exit("retired", "steps only", watch, ("step",)), Exit("removed", "watching", watch))
+    for event in decide(library, facts(a=[HELP], unaided=[True]), replace(library.rules, exits=exits)):
+        evolve(library, event)
+    assert seen == [library.standing(library.members["a"], library.rules)]
+    assert (seen[0].age, seen[0].baseline) == (1, 1)
+
+
+def test_with_no_evidence_required_a_skill_with_none_has_no_upper_bound():
+    library = started(proposal("a"), min_evidence=0)
+    standing = library.standing(library.members["a"], library.rules)
+    *_, bound = harmful(standing, 1, library.rules.settings)
+    assert bound.value is None and bound.holds is False
+
+
+def test_a_member_keeps_its_proposal_and_its_place():
+    second = proposal("b").model_copy(update={"embedder": "e", "vector": None, "key_vector": "k"})
+    library = started(proposal("a"))
+    _, admission, _ = advance(library, facts(second))
+    assert library.members["b"] == Skill("b", "task", "heat", "b", 2, "e", None, "k", admitted=1)
+    assert (admission.compared_by, library.members["a"].vector) == ("text", "v")
+
+
+def test_a_quarantine_holds_for_one_known_skill_until_its_release():
+    library = started(proposal("a"), proposal("b"))
+    for act, skill in [("quarantine", "a"), ("quarantine", "b"), ("quarantine", "unknown"), ("release", "a")]:
+        evolve(library, ev.OperatorActed(act=act, skill=skill, author="tests", reason="r"))
+    assert library.quarantined == ["b"]
+    assert library.status(library.members["b"], library.rules) == "quarantined"

@@ -133,7 +133,7 @@ class Lifecycle(RuleBasedStateMachine):
         step, quarantined = max(self.ledger.step - back, 0), self.states[-1].quarantined
         self.ledger.rewind(step, "a test")
         del self.states[step + 1 :]
-        assert set(self.live().quarantined) == set(quarantined)
+        assert set(self.live().quarantined) == set(filter(self.live().admitted, quarantined))
         self.states[-1].quarantined = self.live().quarantined
 
     @invariant()

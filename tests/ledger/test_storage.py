@@ -12,6 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from ledger import LedgerError
 from ledger.storage import schema
 from ledger.storage.location import locate
 from ledger.storage.store import Store
@@ -26,6 +27,8 @@ from tests.support import (
     library,
     open_ledger,
     play,
+    random_log,
+    write_log,
     write_story,
 )
 
@@ -188,3 +191,38 @@ def test_finding_a_topic_costs_no_more_in_a_longer_run(tmp_path):
         few = instructions()
         play(ledger, groups=50)
     assert instructions() == few
+
+
+@pytest.mark.parametrize(
+    "mistyped", ["postgresql//bob:hunter2@db/x?run=a", "postgresql:/bob:hunter2@db/x", "pg/bob:hunter2@db/x"]
+)
+def test_a_mistyped_url_is_no_path_and_keeps_its_password(mistyped, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log = write_log(tmp_path / "log.jsonl", random_log(1))
+    for arguments in ([mistyped, log], ["run", mistyped]):
+        result = cli("ledger", "ingest", *arguments)
+        assert result.status == 2 and "hunter2" not in result.err
+    assert list(tmp_path.iterdir()) == [log]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("runs/dmeo", "Did you mean 'runs/demo'"),
+        ("~no-such-user/x", "not a usable path"),
+        ("x" * 300, "too long"),
+    ],
+)
+def test_a_run_that_is_not_there_gets_one_line(name, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    open_ledger("runs/demo").close()
+    result = cli("replay", "state", name)
+    assert result.status == 2 and cause in result.err and result.err.count("\n") == 1
+
+
+def test_a_garbled_inbox_row_is_named(run):
+    open_ledger(run).close()
+    with database(run) as connection:
+        connection.execute(schema.inbox.insert().values(run=1, request="{"))
+    with pytest.raises(LedgerError, match="Row 1 of the inbox"):
+        open_ledger(run)

@@ -35,11 +35,6 @@ from tests.support import (
 )
 
 
-@pytest.fixture(autouse=True)
-def cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-
-
 @pytest.fixture
 def logged(tmp_path):
     def ingested(records, **settings):
@@ -99,7 +94,8 @@ def sound(tmp_path_factory):
         for _ in range(21):
             play(ledger, groups=2)
             play(ledger, lambda titles: True, groups=1, family="easy")
-            unaided = ledger.start_group("a hard task", family="easy")[0]
+            unaided, *spare = ledger.start_group("a hard task", family="easy")
+            ledger.abandon(spare)
             unaided.finish(False)
             ledger.record([unaided])
             ledger.close_step()

@@ -78,7 +78,12 @@ def test_a_diff_names_what_came_went_and_changed(story):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["diff", 0, 7], "it has 0 to 6"), (["skills", "--family", "haet"], "Did you mean 'heat'")],
+    [
+        (["diff", 0, 7], "it has 0 to 6"),
+        (["events", "--step", 9], "it has 0 to 6"),
+        (["state", "--position", 99999], "There is no event 99999"),
+        (["skills", "--family", "haet"], "Did you mean 'heat'"),
+    ],
 )
 def test_a_bad_question_gets_one_line(arguments, cause, story):
     result = cli("replay", arguments[0], story, *arguments[1:])

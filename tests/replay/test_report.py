@@ -32,18 +32,6 @@ from tests.support import (
 )
 
 
-@pytest.fixture(autouse=True)
-def cache_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-
-
-@pytest.fixture(scope="module")
-def story(tmp_path_factory):
-    run = tmp_path_factory.mktemp("story")
-    write_story(run)
-    return run
-
-
 def content(run, audits=()):
     with Store(run) as store:
         return json.loads(json.dumps(content_module.content(History(store), list(audits))))

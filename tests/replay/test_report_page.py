@@ -73,11 +73,6 @@ class Report:
         return {name: self(f"#{name} .empty").text_content() for name in FIGURES}
 
 
-@pytest.fixture(autouse=True)
-def cache_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-
-
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:

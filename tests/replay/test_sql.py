@@ -18,6 +18,7 @@ from ledger.acts import submit
 from ledger.ingest import ingest
 from ledger.writer import Request
 from replay.sql import connect
+from replay.sql.cache import cache_folder
 from replay.sql.connection import VIEWS
 from replay.sql.output import WRITERS
 from replay.sql.query import Query
@@ -33,22 +34,10 @@ from tests.support import (
     random_log,
     skill_line,
     write_log,
-    write_story,
 )
 
 HOSTILE = '=HYPERLINK("x")\x1b[2J\u202e, it\'s\r\n<b>é</b>'
 DOCS = (ROOT / "docs" / "sql.md").read_text()
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-
-
-@pytest.fixture(scope="module")
-def story(tmp_path_factory):
-    write_story(run := tmp_path_factory.mktemp("story"))
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -291,7 +280,7 @@ def test_a_query_that_fails_midway_writes_nothing(story, tmp_path, form):
         (["SELECT 1", "--format", "parquet"], "add --out FILE"),
         (["SELECT 1", "--format", "csv", "--json"], "contradicts"),
         (["SELECT 1", "--out", "missing/result.csv"], "Cannot write in"),
-        (["SELECT 1", "--out", "."], "not a regular file"),
+        (["SELECT 1", "--out", "."], "it is a folder"),
     ],
 )
 def test_bad_input_gets_one_clear_line(story, tmp_path, monkeypatch, arguments, words):
@@ -323,10 +312,10 @@ def test_a_missing_run_is_not_created(tmp_path):
 
 def test_a_connection_changes_no_file_and_reads_none(story, tmp_path):
     ledger = story / "ledger.sqlite"
-    assert "belongs to the ledger" in cli("replay", "sql", story, "SELECT 1", "--out", ledger).err
+    assert "part of the ledger" in cli("replay", "sql", story, "SELECT 1", "--out", ledger).err
     with connect(story) as connection:
         [(attached,)] = connection.execute("SELECT path FROM duckdb_databases() WHERE readonly").fetchall()
-        files = [ledger, *tmp_path.parent.glob("cache/*/*")]
+        files = [ledger, *cache_folder().iterdir()]
         before = [file.read_bytes() for file in files]
         for statement in [
             *(f"COPY skills TO '{file}' (FORMAT csv)" for file in (*files, attached, f"{attached}.wal")),

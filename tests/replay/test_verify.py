@@ -1,6 +1,8 @@
 """Each check passes a sound ledger and catches its own kind of tampering."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -94,7 +96,7 @@ def test_an_earlier_head_vouches_only_for_what_came_before_it(run, head):
 
 def test_a_cut_off_ledger_is_caught_by_its_head(run, head):
     execute(run, schema.commits.delete().where(COMMIT.step == 6))
-    assert "outside any commit" in failures(run)["chain"]
+    assert "outside the chain" in failures(run)["chain"]
     execute(run, schema.events.delete().where(EVENT.step == 6))
     assert failures(run) == {}
     assert list(failures(run, "--head", head)) == ["head"]
@@ -165,6 +167,8 @@ def test_a_changed_text_fails_and_an_erased_one_is_not_checkable(run, head):
     execute(run, schema.texts.update().where(text).values(content=b"{}"))
     assert "was changed" in failures(run)["texts"]
     assert cli("replay", "state", run).status == 2
+    execute(run, schema.texts.update().where(text).values(content=None))
+    assert "was changed" in failures(run)["texts"]
     execute(run, schema.texts.update().where(text).values(content=None, salt=None))
     assert failures(run) == {} and checks(run)["texts"]["status"] == "not checkable"
     assert "(text erased)" in cli("replay", "why", run, "good").out
@@ -207,3 +211,42 @@ def test_a_forged_snapshot_that_the_chain_names_is_caught(run, head):
     assert "chain" in failures(run)
     rehash(run)
     assert list(failures(run)) == ["snapshots"]
+
+
+def test_a_commit_before_the_chain_is_caught_and_its_snapshot_is_not_read(run, head):
+    before, forged = library(run, 0), library(run, 0)
+    forged.members["forged"] = forged.members["good"]
+    content = snapshots.dump(forged)
+    execute(run, schema.commits.insert().values((1, 0, 0, "", digest_of(content), "")))
+    execute(run, schema.snapshots.insert().values((1, 0, content)))
+    assert library(run, 0) == before
+    assert "outside the chain" in failures(run, "--head", head)["chain"]
+
+
+@pytest.mark.parametrize("run", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "INSERT INTO events SELECT run, 2.5, step, kind, version, topic, data FROM events WHERE position = 2",
+        "INSERT INTO commits VALUES (1, 2.5, 0, '', NULL, '')",
+        "UPDATE events SET data = CAST(x'ff' AS TEXT) WHERE position = 40",
+        "DROP TABLE texts",
+        "DELETE FROM commits",
+    ],
+)
+def test_what_sqlite_lets_in_fails_the_chain(damage, run, head):
+    execute(run, sa.text(damage))
+    assert "chain" in failures(run)
+
+
+@pytest.mark.parametrize("run", ["sqlite"], indirect=True)
+def test_an_index_that_hides_events_fails_the_chain(run, head):
+    with closing(sqlite3.connect(locate(run).file)) as connection:
+        connection.executescript(
+            "DROP INDEX events_by_topic;"
+            "CREATE INDEX events_by_topic ON events (run, topic, position)"
+            " WHERE topic IS NOT NULL AND step < 6;"
+            "PRAGMA writable_schema = ON;"
+            "UPDATE sqlite_master SET sql = replace(sql, ' AND step < 6', '')"
+        )
+    assert "missing from index" in failures(run)["chain"]

@@ -91,6 +91,8 @@ def test_a_setting_of_the_sampling_is_named_as_untestable(story):
     ("option", "cause"),
     [
         ("--set=confidance=1", "Did you mean 'confidence'"),
+        ("--set=ledger.confidence=1", "Did you mean 'confidence'"),
+        ("--set=confidence=true", "must be a number"),
         ("--set=discount=2", "less than or equal to 1"),
         ("--rules=papre", "Did you mean 'paper'"),
     ],

@@ -108,6 +108,7 @@ def test_bad_input_is_refused_with_its_cause(workers, path, options, cause, temp
         (0, "raise", "ValueError: the floor gave way .*toy_environment.py"),
         (0, "exit", "SystemExit: bored"),
         (0, "nothing", "returned NoneType"),
+        (0, "plain text", "Transition, argument 2: Input should be .* Observation.*toy_environment.py"),
         (2, "raise", "ValueError: the floor gave way"),
         (2, "die", "died .signal 9"),
         (2, "fork and die", "died .exit status 7"),

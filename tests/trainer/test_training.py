@@ -204,6 +204,41 @@ def test_missing_or_foreign_checkpoints_never_cost_a_step(finished, arguments):
     assert library(finished).step == STEPS
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt", "sizes.json"])
+def test_a_checkpoint_that_is_not_whole_is_refused(name, finished, arguments):
+    (finished / "checkpoints" / "step-00008" / name).write_text("cut short")
+    for steps in (STEPS, STEPS + 1):
+        result = cli(*arguments(finished, f"steps={steps}"))
+        assert result.status == 2 and f"{name} is missing, or is not the size" in result.err
+
+
+def test_a_copy_of_a_ledger_leaves_the_originals_checkpoints_alone(arguments, tmp_path):
+    original = Path(as_json(*arguments(tmp_path / "a.sqlite", "steps=1"))["checkpoint"])
+    copy = arguments(
+        shutil.copy(tmp_path / "a.sqlite", tmp_path / "b.sqlite"), "steps=2", "checkpoints.keep=1"
+    )
+    assert "belongs to the ledger at" in cli(*copy).err
+    shutil.copytree(tmp_path / "checkpoints", tmp_path / "own")
+    assert as_json(*copy, f"--set=checkpoints.folder={tmp_path / 'own'}")["steps"] == 2
+    assert original.is_dir()
+
+
+def test_a_run_that_met_the_prompt_limit_goes_on_under_a_higher_one(arguments, tmp_path):
+    result = cli(*arguments(tmp_path, "steps=2", "policy.max_prompt_tokens=45"))
+    assert result.status == 3 and "Raise that limit" in result.err and library(tmp_path).episodes
+    assert as_json(*arguments(tmp_path, "steps=2"))["steps"] == 2
+
+
+def test_a_faulty_reflector_costs_its_candidates_and_not_the_ledger(arguments, tmp_path):
+    result = cli(
+        *arguments(tmp_path, "patience=2", "reflection.reflector=tests.trainer.test_training:Faulty")
+    )
+    assert (
+        result.status == 3 and "The last: Reflection, error_turn: Input should be a valid int" in result.err
+    )
+    assert_verifies(tmp_path)
+
+
 def test_a_new_ledger_does_not_prune_an_old_runs_checkpoints(finished, arguments):
     (finished / "ledger.sqlite").unlink()
     assert "another run's checkpoints" in cli(*arguments(finished)).err
@@ -267,6 +302,11 @@ def test_a_run_with_no_signal_at_all_stops(arguments, tmp_path):
 def test_a_model_that_cannot_be_loaded_is_named(arguments, tmp_path):
     result = cli(*arguments(tmp_path / "run", f"policy.model={tmp_path}"))
     assert result.status == 2 and "Cannot load policy.model" in result.err
+
+
+class Faulty:
+    def reflect(self, failures):
+        return [Reflection("nothing", error_turn="turn 2") for _ in failures]
 
 
 class OffTopic:

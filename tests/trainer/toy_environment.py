@@ -35,6 +35,8 @@ class Toy:
                 sys.exit("bored")
             case "nothing":
                 return None
+            case "plain text":
+                return Transition(reply, "not an Observation")
             case "die":
                 os.kill(os.getpid(), signal.SIGKILL)
             case "fork and die":

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from traceback import extract_tb
 from typing import Any, Literal
 
@@ -41,7 +42,8 @@ class Host:
         except LedgerError as error:
             return Fault(str(error))
         except (Exception, SystemExit) as error:
-            origin = extract_tb(error.__traceback__)[-1]
+            frames = extract_tb(error.__traceback__)
+            origin = next(frame for frame in reversed(frames) if "pydantic" not in Path(frame.filename).parts)
             return Fault(f"{describe(error)} ({origin.filename}, line {origin.lineno})")
 
     def answer_all(self, calls: Mapping[int, Call]) -> dict[int, Any]:

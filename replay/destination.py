@@ -1,4 +1,4 @@
-"""Writing the page whole or not at all, and never over a ledger."""
+"""Writing a result whole or not at all, and never over a ledger."""
 
 import os
 import secrets
@@ -16,12 +16,13 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 @contextmanager
 def replacing(path: Path, run: Location) -> Iterator[BinaryIO]:
     """A draft that takes the place of `path` if the block succeeds. A bad path fails before any work."""
+    require_replaceable(path, run)
     target = Path(os.path.realpath(path))
-    draft = target.parent / f".report-{secrets.token_hex(4)}.tmp"
+    draft = target.parent / f".replay-{secrets.token_hex(4)}.tmp"
     try:
-        if objection := _objection(target, run):
-            raise LedgerError(f"Cannot write {path}: {objection}. Name a file such as report.html.")
         file = draft.open("xb")
+    except FileNotFoundError:
+        raise LedgerError(f"Cannot write {path}: its folder does not exist.") from None
     except OSError as error:
         raise LedgerError(f"Cannot write {path}: {error.strerror}.") from None
     try:
@@ -34,11 +35,20 @@ def replacing(path: Path, run: Location) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def require_replaceable(path: Path, run: Location) -> None:
+    try:
+        objection = _objection(Path(os.path.realpath(path)), run)
+    except OSError as error:
+        objection = error.strerror
+    if objection:
+        raise LedgerError(f"Cannot write {path}: {objection}.")
+
+
 def _objection(target: Path, run: Location) -> str | None:
     if run.file and target in (Path(f"{run.file}{end}") for end in ("", "-journal", ".lock")):
         return "that is part of the ledger"
     if not target.exists():
-        return None if target.parent.is_dir() else "its folder does not exist"
+        return None
     if not target.is_file():
         return "it is a folder" if target.is_dir() else "it is not a regular file"
     with target.open("rb") as file:
