@@ -45,7 +45,9 @@ def decide(
     step, pools = library.step + 1, _pools(library)
     updates = list(_track(library, facts, rules))
     baselines = list(_track_families(library, facts, rules))
-    standings = _standings(library, updates, baselines, rules)
+    standings = [
+        each for each in _standings(library, updates, baselines, rules) if not rules.incubating(each)
+    ]
 
     exits = list(_leave(step, standings, pools, rules.exits, rules))
     banned = [*library.banned, *(event.skill for event in exits if event.fate == "removed")]

@@ -257,7 +257,7 @@ def test_a_baseline_pools_its_discounted_past_and_reads_only_episodes_reserved_a
 
 
 def test_an_exit_sees_the_standing_that_replay_gives_even_after_one_that_does_not_apply():
-    library, seen = started(), []
+    library, seen = started(min_evidence=2), []
     advance(library, facts())
     advance(library, facts(proposal("a")))
 
@@ -266,7 +266,7 @@ def test_an_exit_sees_the_standing_that_replay_gives_even_after_one_that_does_no
         yield compare("never", 1, "<", 0)
 
     exits = (Exit("retired", "steps only", watch, ("step",)), Exit("removed", "watching", watch))
-    for event in decide(library, facts(a=[HELP], unaided=[True]), replace(library.rules, exits=exits)):
+    for event in decide(library, facts(a=[HELP] * 2, unaided=[True]), replace(library.rules, exits=exits)):
         evolve(library, event)
     assert seen == [library.standing(library.members["a"], library.rules)]
     assert (seen[0].age, seen[0].baseline) == (1, 1)
