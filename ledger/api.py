@@ -73,6 +73,7 @@ class Ledger:
         self._groups = {episode.group for episode in self._writer.open_step.episodes}
         self._recorded = {episode.episode for episode in self._writer.open_step.episodes}
         self._awaited: set[str] = set()
+        self._abandoned: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -168,7 +169,7 @@ class Ledger:
 
     def abandon(self, episodes: Sequence[Episode]) -> None:
         """Let the step close without these. Abandoning episodes for their outcome biases the comparisons."""
-        self._awaited.difference_update(episode.id for episode in episodes if episode.step == self.step + 1)
+        self._abandoned.update(episode.id for episode in episodes if episode.step == self.step + 1)
 
     def record_evaluation(self, episodes: Sequence[Episode], split: str) -> None:
         """Write finished evaluation episodes, as results of the last closed step."""
@@ -191,12 +192,14 @@ class Ledger:
         self, candidates: Sequence[Candidate] = (), failures: Sequence[FailedReflection] = ()
     ) -> ev.StepClosed:
         """Track the recorded episodes, let skills leave, and consider the candidates in order."""
-        if self._awaited:
+        if missing := self._awaited - self._abandoned:
             raise LedgerError(
-                f"{len(self._awaited)} episodes of this step, such as {min(self._awaited)}, were started "
+                f"{len(missing)} episodes of this step, such as {min(missing)}, were started "
                 "and not recorded. Give them to record(), or to abandon() if they could not be played."
             )
         commit = self._writer.draft()
+        if self._awaited:
+            commit.events.append(ev.EpisodesAbandoned(episodes=tuple(sorted(self._awaited))))
         commit.events += (
             ev.ReflectionFailed(source=failure.origin.sealed(commit), problem=commit.seal(failure.problem))
             for failure in failures
@@ -229,7 +232,7 @@ class Ledger:
 
     def _begin_step(self) -> None:
         self._last_view, self._view = self._view or self._last_view, None
-        self._groups, self._recorded, self._awaited = set(), set(), set()
+        self._groups, self._recorded, self._awaited, self._abandoned = set(), set(), set(), set()
 
     def _require_open(self, episode: Episode) -> None:
         if episode.step != self.step + 1:

@@ -21,7 +21,7 @@ RUN_HELP = "a run's folder, its SQLite file, or a database URL with ?run=NAME"
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(_safe(message))
+        self.exit(LedgerError.exit_status, f"{self.prog}: {_safe(message)}. See --help.\n")
 
 
 def _safe(message: str) -> str:

@@ -182,6 +182,13 @@ class EpisodeFinished(_Event):
         return (self.task,)
 
 
+class EpisodesAbandoned(_Event):
+    """Episodes that were started in this step, and given up without an outcome."""
+
+    kind = "abandoned"
+    episodes: tuple[str, ...]
+
+
 class EpisodeEvaluated(_Event):
     """The policy and library of `step`, with every selected skill injected ("assisted") or none ("free")."""
 
@@ -297,6 +304,7 @@ Fact = (
     | ReflectionFailed
     | SkillAssigned
     | EpisodeFinished
+    | EpisodesAbandoned
     | EpisodeEvaluated
     | CheckpointSaved
     | StepsSetAside

@@ -117,7 +117,7 @@ class Writer:
         commit.events += self._decided(decide, facts)
         with self._transaction():
             self._stage_closing(commit)
-            self._stage_quarantines(proposals, candidates)
+            self._stage_quarantines()
             self._stage_inbox()
         closed = commit.events[-1]
         assert isinstance(closed, ev.StepClosed)
@@ -138,7 +138,7 @@ class Writer:
         commit.events += self._decided(decide_import, Facts(proposals=proposals))
         with self._transaction():
             self._stage(commit)
-            self._stage_quarantines(proposals, candidates)
+            self._stage_quarantines()
 
     def record_checkpoint(self, name: str) -> None:
         self._require_no_open_step("record a checkpoint")
@@ -178,6 +178,7 @@ class Writer:
                     self._stage(
                         Commit(step, [act, *self._decided(decide_import, Facts(proposals=proposals))])
                     )
+            self._stage_quarantines()
 
     def _start(self, start: ev.RunStarted) -> None:
         """Stage the start, to be written with the first commit."""
@@ -214,14 +215,12 @@ class Writer:
         if snapshots.is_due(self.library, self._work):
             commit.snapshot, self._work = snapshots.dump(self.library), 0
 
-    def _stage_quarantines(
-        self, proposals: Sequence[ev.SkillProposed], candidates: Sequence[Candidate]
-    ) -> None:
+    def _stage_quarantines(self) -> None:
         """A text that comes back while in quarantine, as after a rewind, goes straight back into it."""
-        standing = quarantined_texts(History(self.store)) if proposals else {}
-        for proposal, candidate in zip(proposals, candidates, strict=True):
-            if proposal.skill in self.library.members and (act := standing.get(candidate.text)):
-                self._stage(Commit(self.library.step, [act.model_copy(update={"skill": proposal.skill})]))
+        standing, library = quarantined_texts(History(self.store)), self.library
+        for name, card in self.catalogue.cards(library).items() if standing else ():
+            if name in library.members and name not in library.quarantined and card.text in standing:
+                self._stage(Commit(library.step, [standing[card.text].model_copy(update={"skill": name})]))
 
     def _stage_inbox(self) -> None:
         for number, request in waiting_requests(self.store).items():

@@ -16,8 +16,7 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 @contextmanager
 def replacing(path: Path, run: Location) -> Iterator[BinaryIO]:
     """A draft that takes the place of `path` if the block succeeds. A bad path fails before any work."""
-    require_replaceable(path, run)
-    target = Path(os.path.realpath(path))
+    target = replaceable(path, run)
     draft = target.parent / f".replay-{secrets.token_hex(4)}.tmp"
     try:
         file = draft.open("xb")
@@ -35,21 +34,24 @@ def replacing(path: Path, run: Location) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def require_replaceable(path: Path, run: Location) -> None:
+def replaceable(path: Path, run: Location) -> Path:
+    """The file that `path` leads to, through any links, unless it must not be replaced."""
+    target = Path(os.path.realpath(path))
     try:
-        objection = _objection(Path(os.path.realpath(path)), run)
+        objection = _objection(path, target, run)
     except OSError as error:
         objection = error.strerror
     if objection:
         raise LedgerError(f"Cannot write {path}: {objection}.")
+    return target
 
 
-def _objection(target: Path, run: Location) -> str | None:
+def _objection(path: Path, target: Path, run: Location) -> str | None:
     if run.file and target in (Path(f"{run.file}{end}") for end in ("", "-journal", ".lock")):
         return "that is part of the ledger"
-    if not target.exists():
+    if not path.exists():
         return None
-    if not target.is_file():
-        return "it is a folder" if target.is_dir() else "it is not a regular file"
+    if not path.is_file():
+        return "it is a folder" if path.is_dir() else "it is not a regular file"
     with target.open("rb") as file:
         return "it is a database" if file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER else None

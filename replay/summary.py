@@ -41,6 +41,7 @@ def summary(history: History) -> Json:
         "most_helpful": [skills[skill] for skill in helpful[:_SHOWN]],
         "most_harmful": [skills[skill] for skill in harmful[:_SHOWN]],
         "evaluations": _latest_evaluations(history),
+        "abandoned_episodes": sum(len(event.episodes) for _, event in history.all_of(ev.EpisodesAbandoned)),
         "failed_reflections": len(history.all_of(ev.ReflectionFailed)),
         "acts": len(history.all_of(ev.OperatorActed)),
         "steps_set_aside": sum(mark.last_step - mark.first_step + 1 for mark in history.set_aside.values()),
@@ -94,6 +95,13 @@ def _training_findings(result: Json) -> Iterator[str]:
         yield f"Over {size}, training success was {success(late)}."
     else:
         yield f"Over {size}, training success went from {success(early)} to {success(late)}."
+    if abandoned := result["abandoned_episodes"]:
+        yield f"The figures leave out {counted(abandoned, 'abandoned episode')}."
+    if uncounted := result["uncounted_assignments"]:
+        yield (
+            f"The figures leave out {counted(uncounted, 'assignment')} of skills that the agent went on "
+            "using although the rules had rejected them or taken them out."
+        )
 
 
 def _library_findings(result: Json) -> Iterator[str]:
@@ -139,7 +147,6 @@ def summary_as_text(result: Json) -> str:
         "embedder": result["embedder"],
         "seed": str(result["seed"]),
         "assignments": result["assignments"],
-        "left out of the statistics": result["uncounted_assignments"],
         "in quarantine": result["counts"]["quarantined"],
         "failed reflections": result["failed_reflections"],
         "operators' acts": result["acts"],

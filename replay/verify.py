@@ -59,6 +59,16 @@ def verify(store: Store, head: str | None = None) -> Report:
     return Report(checks, events=previous.position, head=previous.hash)
 
 
+def broken_link(store: Store) -> str | None:
+    """The first failure of the hash chain alone, which is quick to check."""
+    chain, previous = Check("chain", "commits", "hashed and linked"), GENESIS
+    for link in store.links():
+        if not _check_link(chain, previous, link, list(store.rows(previous.position, link.position))):
+            break
+        previous = link
+    return chain.failure
+
+
 def _check_link(chain: Check, previous: Link, link: Link, rows: Sequence[Row]) -> bool:
     positions = range(previous.position + 1, link.position + 1)
     present = {row[0] for row in rows}

@@ -50,7 +50,8 @@ def locate(run: Run) -> Location:
     if not given:
         raise LedgerError("RUN is empty. Give a folder, an SQLite file or a database URL.")
     try:
-        return _from_url(given) if _URL_LIKE.search(given) else _from_path(given)
+        is_url = _URL_LIKE.search(given) and not os.path.lexists(given)
+        return _from_url(given) if is_url else _from_path(given)
     except (OSError, RuntimeError) as error:  # pathlib's, for a loop of links or an unknown ~user
         raise LedgerError(f"RUN is not a usable path: {error}") from None
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ledger import console
 from ledger.history import History
+from ledger.storage.location import locate
 from ledger.storage.store import Store
 from replay.destination import replacing
 from replay.state import Json
@@ -19,19 +20,22 @@ def report_command(options: argparse.Namespace) -> None:
     from replay.sql.connection import connect
     from replay.sql.errors import explained
 
-    with Store(options.run) as store, replacing(options.out, store.location) as file:
+    with replacing(options.out, locate(options.run)) as file:
         with connect(options.run) as connection, explained(connection):
             audits = audit(connection)
-        data = content(History(store), audits)
+            [(position,)] = connection.execute("SELECT max(position) FROM events").fetchall()
+        with Store(options.run) as store:
+            data = content(History(store, position), audits)
         size = file.write(page(data).encode(errors="replace"))
-    result = {"file": str(options.out), "bytes": size, "step": data["step"], "findings": data["findings"]}
+    result = {"file": str(options.out), "bytes": size} | {
+        key: data[key] for key in ("step", "alarms", "findings")
+    }
     console.show(result, _as_text, options.json)
 
 
 def _as_text(result: Json) -> str:
-    return console.printable(
-        f"Wrote {result['file']} ({result['bytes'] / 1e6:.1f} MB). Open it in a browser."
-    )
+    wrote = f"Wrote {result['file']} ({result['bytes'] / 1e6:.1f} MB). Open it in a browser."
+    return "\n".join(map(console.printable, [*result["alarms"], wrote]))
 
 
 def add_report_command(commands: console.Commands) -> None:

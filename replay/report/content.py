@@ -1,9 +1,10 @@
 """All that the page shows, as data."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PureWindowsPath
 
+from ledger.console import printable
 from ledger.history import History
 from ledger.skills import LEVELS
 from ledger.storage.location import DEFAULT_RUN, Location
@@ -13,6 +14,7 @@ from replay.report.timeline import FamilyPoint, Point, Timeline
 from replay.state import Json
 from replay.summary import findings, summary
 from replay.text import ERASED, counted
+from replay.verify import broken_link
 from replay.why import Explainer
 
 _AUDIT_WORDS = {
@@ -39,6 +41,9 @@ def content(history: History, audits: list[Json]) -> Json:
         "head": history.head.hash,
         "rules": library.run.rules,
         "settings": library.run.settings.model_dump(),
+        "seed": library.run.seed,
+        "embedder": library.run.embedder and _without_folders(library.run.embedder),
+        "alarms": list(_alarms(history, audits)),
         "findings": [*findings(summary(history)), _audit_finding(audits)],
         "training": curves.training(history),
         "splits": curves.evaluations(history),
@@ -64,6 +69,14 @@ def _name(location: Location) -> str:
     return (location.own_folder or location.file).name
 
 
+def _alarms(history: History, audits: list[Json]) -> Iterator[str]:
+    if failure := broken_link(history.store):
+        yield f"The ledger does not match its hashes, so nothing here can be trusted. {failure}"
+    for each in audits:
+        if each["status"] == "failed":
+            yield f"The audit {each['name'].replace('_', ' ')} failed. {each['verdict']}"
+
+
 def _audit_finding(audits: list[Json]) -> str:
     tally = Counter(each["status"] for each in audits)
     failed = ", ".join(each["name"].replace("_", " ") for each in audits if each["status"] == "failed")
@@ -76,7 +89,7 @@ def _skill(why: Json, life: list[Point] | None) -> Json:
     unmet = (each["quantity"] for each in why["admission"]["conditions"] if not each["holds"])
     origin = why["origin"] | {"author": _without_folders(why["origin"]["author"])}
     return {name: why.get(name) for name in _LISTED} | {
-        "title": why["title"] or ERASED,
+        "title": printable(why["title"] or ERASED),
         "proposed": why["admission"]["step"],
         "rejected_for": next(unmet, None),
         "why": narrate(why | {"origin": origin}),
@@ -85,7 +98,7 @@ def _skill(why: Json, life: list[Point] | None) -> Json:
 
 
 def _without_folders(author: str) -> str:
-    """A reflector is named after its model, and that may be a folder on the machine that trained."""
+    """A model, and a reflector named after it, may be a folder on the machine that trained."""
     path = PureWindowsPath(author)  # which reads both kinds of separator
     return path.name if path.root or author.startswith(("~", "./", "../")) else author
 

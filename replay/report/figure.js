@@ -25,7 +25,7 @@ function redrawAll() {
 }
 
 // Gives a section its figure, and returns the function that asks for it to be drawn again. `describe` gives the
-// panels, what to say if something is missing, or both.
+// panels, what to say if something is missing, or both. With `keepsView`, a new drawing keeps the zoom and the legend.
 function figure(section, options, describe) {
   const chart = section.querySelector(".chart");
 
@@ -38,6 +38,13 @@ function figure(section, options, describe) {
     const width = chart.clientWidth;
     const { traces, layout, plotHeight } = panelled(panels, width, options);
     const top = legendHeight(shareLegend(traces), width) + GAP.title;
+    if (options.keepsView) {
+      const seen = {};
+      for (const trace of traces) {
+        const key = `${trace.xaxis}-${trace.name}-${trace.mode}`.replace(/\W/g, "-");
+        trace.uid = `${key}-${(seen[key] = (seen[key] ?? 0) + 1)}`;
+      }
+    }
     const family = getComputedStyle(chart).fontFamily;
     Plotly.react(
       chart,
@@ -67,6 +74,7 @@ function figure(section, options, describe) {
           font: { color: colour("ink") },
         },
         barmode: "relative",
+        uirevision: options.keepsView,
         // On a touch screen, dragging must scroll the page.
         dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
       },

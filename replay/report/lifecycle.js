@@ -31,7 +31,7 @@ function setUpLifecycle({ skills, pools, frames, step: last }) {
   const ends = Array.from({ length: Math.ceil(last / interval) + 1 }, (_, index) => index * interval);
   const middles = ends.map((end) => end - (interval - 1) / 2);
   const spans = ends.map((end) =>
-    end && interval > 1 ? `steps ${end - interval + 1}–${Math.min(end, last)}` : `step ${end}`,
+    end && interval > 1 ? `steps ${end - interval + 1}–${Math.min(end, last)}` : end ? `step ${end}` : "the starting skills",
   );
 
   function bars({ name, hue, pattern, sign, at }) {

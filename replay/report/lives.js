@@ -46,8 +46,8 @@ function lifePanel(skill, { min_mastery }) {
     fillcolor: colour("grey", 0.16),
     line: { width: 0 },
   }));
-  const measured = utility.map((value, index) => (evidence[index] ? value : null));
-  const traces = banded("Utility", step, measured, utility_margin, "blue");
+  const measured = (values) => values.map((value, index) => (evidence[index] ? value : null));
+  const traces = banded("Utility", step, measured(utility), utility_margin, "blue");
   if (incubation.length) {
     traces.push(legendEntry("Incubating", { symbol: "square", size: 13, color: colour("grey", 0.3) }));
   }
@@ -75,14 +75,19 @@ function lifePanel(skill, { min_mastery }) {
     skill.level === "task"
       ? {
           y: { ...axisTitle("Mastery"), ...RATE_AXIS, dtick: 0.5 },
-          traces: banded("Mastery (success without it)", step, mastery, mastery_margin, "purple", {
-            dash: "dash",
-          }),
+          traces: banded(
+            "Mastery (success without it)",
+            step,
+            measured(mastery),
+            measured(mastery_margin),
+            "purple",
+            { dash: "dash" },
+          ),
           shapes: [...incubation, rule({ wholeX: true, x0: 0, x1: 1, y0: min_mastery, y1: min_mastery })],
         }
       : {
           y: { ...axisTitle("Evidence"), ...wholeTicks(skill.evidence), rangemode: "tozero" },
-          traces: [line("Comparisons", step, evidence, "muted", { dash: "dot" })],
+          traces: [line("Comparisons", step, evidence, "muted")],
           shapes: incubation,
         };
   return {

@@ -22,6 +22,7 @@ _SCRIPTS = (
 def page(data: Json) -> str:
     plotly = files("plotly").joinpath("package_data/plotly.min.js").read_text(encoding="utf-8")
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    settings = {"seed": data["seed"], "embedder": data["embedder"], **data["settings"]}
     return Template(_asset("page.html")).substitute(
         policy=_security_policy(plotly, script),
         style=_asset("page.css"),
@@ -29,6 +30,10 @@ def page(data: Json) -> str:
         step=data["step"],
         rules=escape(data["rules"]),
         head=escape(data["head"]),
+        settings=escape(
+            ", ".join(f"{name} = {value}" for name, value in settings.items() if value is not None)
+        ),
+        alarms="\n".join(f'<p class="alarm" role="alert">{escape(each)}</p>' for each in data["alarms"]),
         findings="\n".join(f"<li>{escape(sentence)}</li>" for sentence in data["findings"]),
         data=_packed(data),
         plotly=plotly,

@@ -168,7 +168,7 @@ function setUpPlane({ skills, frames, step: last, settings }, openWhy) {
 
   const draw = figure(
     find("#plane"),
-    { height: 360, minWidth: 420, hovermode: "closest", onClick: openWhy },
+    { height: 360, minWidth: 420, hovermode: "closest", onClick: openWhy, keepsView: true },
     () => {
       const step = frames[slider.value];
       find("#plane-shown").value = slider.ariaValueText = `${step} of ${last}`;

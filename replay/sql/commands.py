@@ -13,7 +13,7 @@ from typing import Any
 from ledger import console
 from ledger.errors import LedgerError
 from ledger.storage.location import locate
-from replay.destination import require_replaceable
+from replay.destination import replaceable
 from replay.sql.audit import AUDITS, audit, audit_query
 from replay.sql.connection import VIEWS, connect
 from replay.sql.engine import Connection
@@ -27,11 +27,9 @@ _EVIDENCE_ROWS = 5
 
 
 def sql(options: argparse.Namespace) -> None:
-    out: Path | None = options.out
+    out = replaceable(options.out, locate(options.run)) if options.out else None
     form = _format(options)
     query = _read_query() if options.query == "-" else options.query
-    if out:
-        require_replaceable(out, locate(options.run))
     with _staging(out) as folder, _connect(options, Path(folder)) as connection:
         staged = Path(folder, "result")
         # In a thread, since DuckDB can be deaf to Ctrl-C for as long as a query runs.
@@ -55,14 +53,13 @@ def views(options: argparse.Namespace) -> None:
     with _staging(target) as folder, _connect(options, Path(folder)) as connection, explained(connection):
         described = [_described(connection, view) for view in VIEWS]
         if target:
-            files = {view: f"{view}.parquet" for view in VIEWS}
-            for view, name in files.items():
-                require_replaceable(target / name, locate(options.run))
-                Query(connection, f"FROM {view}").write_parquet(Path(folder, name))
+            files = {view: replaceable(target / f"{view}.parquet", locate(options.run)) for view in VIEWS}
+            for view in VIEWS:
+                Query(connection, f"FROM {view}").write_parquet(Path(folder, view))
             target.mkdir(exist_ok=True)
             for each in described:
-                name = files[each["view"]]
-                each["file"] = str(Path(folder, name).replace(target / name))
+                Path(folder, each["view"]).replace(files[each["view"]])
+                each["file"] = str(target / f"{each['view']}.parquet")
     console.show(described, lambda each: "\n".join(map(_view_as_text, each)), options.json)
 
 
@@ -78,7 +75,7 @@ def audits(options: argparse.Namespace) -> int:
 
 
 def _read_query() -> str:
-    return sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
+    return sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape") if sys.stdin else ""
 
 
 def _connect(options: argparse.Namespace, writable: Path) -> Connection:
@@ -89,7 +86,9 @@ def _format(options: argparse.Namespace) -> str:
     if options.json and options.format not in (None, "json"):
         raise LedgerError(f"--json contradicts --format {options.format}. Give one of them.")
     ending = options.out.suffix.lower().lstrip(".") if options.out else ""
-    form: str = "json" if options.json else options.format or (ending if ending in WRITERS else "table")
+    form: str = "json" if options.json else options.format or (ending if options.out else "table")
+    if form not in WRITERS:
+        raise LedgerError(f"{options.out} does not end in .csv, .json or .parquet, so give --format.")
     if form == "parquet" and not options.out:
         raise LedgerError("Parquet is not text, so it needs a file: add --out FILE.")
     return form
@@ -98,6 +97,8 @@ def _format(options: argparse.Namespace) -> str:
 def _staging(target: Path | None) -> TemporaryDirectory[str]:
     """On the target's file system, so that a result can be renamed into place."""
     folder = target and (target if target.is_dir() else target.parent).resolve()
+    if not str(folder).isprintable():
+        raise LedgerError(f"Cannot write in {folder}: DuckDB needs a name that is plain UTF-8 text.")
     try:
         return TemporaryDirectory(prefix=".replay-", dir=folder)
     except OSError as error:

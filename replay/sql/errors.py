@@ -37,5 +37,7 @@ def _in_one_line(message: str, connection: Connection, query: str) -> str:
         named = set(VIEWS).intersection(re.findall(r"\w+", query.lower()))
         known = {name for view in named for name in Query(connection, f"FROM {view}").columns()}
         hint = suggestion(column[1], known - {column[1].lower()})
+        if f'"{column[1]}"' in query:
+            hint += " Text takes single quotes."
         return f"There is no column {column[1]!r} here.{hint} `replay views RUN` lists the columns."
     return " ".join(message.split())[:500]

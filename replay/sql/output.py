@@ -14,6 +14,7 @@ from replay.text import counted, table
 
 TABLE_ROWS = 1_000
 _CELL_WIDTH = 80
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\t")
 
 
@@ -59,8 +60,7 @@ def _inert(value: Any) -> Any:
     """A CSV cell that neither a spreadsheet nor a terminal acts on."""
     if not isinstance(value, str):
         return json.dumps(value) if isinstance(value, bool | list | dict) else value
-    if not value.isprintable():
-        value = "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in value)
+    value = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], value)
     return f"'{value}" if _FORMULA.match(value) else value
 
 

@@ -9,7 +9,10 @@ from ledger.errors import LedgerError
 from replay.sql.engine import Connection, literal
 
 _PAGE = 10_000
-ONLY_READS = "A query only reads the views. To write its result to a file, give --out."
+ONLY_READS = (
+    "A query only reads the views, by SELECT, DESCRIBE or SUMMARIZE. "
+    "To write its result to a file, give --out."
+)
 
 
 class Query:

@@ -3,6 +3,7 @@
 import logging
 from hashlib import sha256
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -30,7 +31,12 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, store: Store) -> Self:
-        made_by = f"{version('skill-ledger')} {duckdb.__version__} {script('tables.sql')}"
+        # The sources too, since in a checkout they change under one version.
+        code = sorted(
+            str(file) for package in ("ledger.rules", "replay.sql") for file in files(package).iterdir()
+        )
+        sources = (Path(file).read_text(encoding="utf-8") for file in code if file.endswith((".py", ".sql")))
+        made_by = "".join([version("skill-ledger"), duckdb.__version__, *sources])
         stat = store.location.file.stat() if store.location.file else None
         stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}" if stat else ""
         return cls(sha256(made_by.encode()).hexdigest(), store.head.position, store.head.hash, stamp)

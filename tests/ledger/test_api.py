@@ -200,6 +200,21 @@ def test_after_a_rewind_a_quarantine_follows_the_text_and_not_the_id(still_in_th
     assert_verifies(run)
 
 
+def test_a_rewind_does_not_free_a_quarantined_text_under_its_earlier_id(run, ledger):
+    stock(ledger, candidate("first"))
+    while "first" in ledger.view.texts:
+        play(ledger, lambda titles: True)
+        for episode in (unaided := ledger.start_group("other", family="heat", size=2)):
+            episode.finish(False)
+        ledger.record(unaided)
+        ledger.close_step()
+    ledger.close_step([candidate("first", id="again")])
+    as_json("ledger", "quarantine", run, "again", "--reason", "it lies")
+    ledger.rewind(0, "a test")
+    assert library(run).quarantined == ["first"]
+    assert_verifies(run)
+
+
 def test_candidates_get_free_ids_and_failed_reflections_are_recorded(run, ledger):
     failure = FailedReflection(Origin("a model", ("g0.1",), shown="the episode"), "timed out")
     ledger.close_step(

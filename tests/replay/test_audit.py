@@ -108,7 +108,7 @@ def test_a_sound_run_passes_every_audit(sound):
     assert {result["name"]: result["status"] for result in results} == dict.fromkeys(AUDITS, "passed")
     assert {tuple(result) for result in results} == {("name", "question", "status", "verdict", "rows")}
     assert results[AUDITS.index("came_back")]["verdict"].startswith("No retired skill came back")
-    assert cli("replay", "audit", sound).out.endswith("\n8 audits: 8 passed.\n")
+    assert cli("replay", "audit", sound).out.endswith("\n9 audits: 9 passed.\n")
 
 
 def test_a_run_without_episodes_claims_nothing(logged):
@@ -199,6 +199,43 @@ def test_retrieval_that_depends_on_earlier_injections_passes(logged):
 
     run = logged(drawn(until_withheld, steps=50, probability=0.7))
     assert [each["status"] for each in audited(run, "sample_ratio", "independence")] == ["passed"] * 2
+
+
+def test_the_order_in_which_a_log_lists_skills_is_no_dependence(logged):
+    run = logged(drawn(lambda rng, step: dict(sorted(coins(rng).items(), key=lambda each: -each[1]))))
+    assert audited(run, "independence")["status"] == "passed"
+
+
+def test_chances_that_differ_within_a_group_fail(logged):
+    rng = random.Random(0)
+    episodes = [
+        episode_line(1, {"a": rng.random() < chance}, chance > 0.5, f"g{group}", probability=chance)
+        for group in range(40)
+        for chance in (0.1, 0.9) * 4
+    ]
+    ratio, fairness = audited(logged([skill_line("a"), *episodes]), "sample_ratio", "fair_groups")
+    assert (ratio["status"], fairness["status"]) == ("passed", "failed")
+    assert fairness["rows"][0] == {
+        "step": 1,
+        "group_id": "g0",
+        "skill": "a",
+        "least_chance": 0.1,
+        "greatest_chance": 0.9,
+    }
+
+
+@pytest.mark.parametrize(
+    ("injected", "tendency"),
+    [(lambda group, place: group % 2, "together"), (lambda group, place: place < 4, "apart")],
+)
+def test_draws_that_are_not_separate_within_a_group_are_noted(injected, tendency, logged):
+    episodes = [
+        episode_line(1, {"a": bool(injected(group, place))}, group=f"g{group}")
+        for group in range(40)
+        for place in range(8)
+    ]
+    result = audited(logged([skill_line("a"), *episodes]), "fair_groups")
+    assert result["status"] == "noted" and f"fall {tendency}" in result["verdict"]
 
 
 def test_skills_injected_all_or_none_fail(logged):

@@ -224,5 +224,18 @@ def test_a_local_model_is_named_without_its_folders(author, shown, tmp_path):
     ],
 )
 def test_the_findings_end_with_the_audits(statuses, sentence, story):
-    audits = [{"name": "sample_ratio", "status": status} for status in statuses]
+    audits = [{"name": "sample_ratio", "status": status, "verdict": "So."} for status in statuses]
     assert content(story, audits)["findings"][-1] == sentence
+
+
+def test_an_altered_ledger_or_a_failed_audit_heads_the_page(tmp_path):
+    run = ingested(tmp_path, [skill_line("a"), *[episode_line(1, {"a": True})] * 40])
+    with database(run) as connection:
+        connection.exec_driver_sql("DROP TRIGGER events_no_update")
+        connection.exec_driver_sql(
+            "UPDATE events SET data = replace(data, 'heat', 'cool') WHERE kind = 'finished'"
+        )
+    chain, ratio = as_json("replay", "report", run, "--out", tmp_path / "page.html")["alarms"]
+    assert "does not match its hashes" in chain and ratio.startswith("The audit sample ratio failed")
+    html = (tmp_path / "page.html").read_text()
+    assert html.index(chain) < html.index("<li>Over 1 step") < html.index("discount = 0.98")

@@ -180,6 +180,25 @@ def test_the_slider_moves_the_plane_through_replay_state(opened, story):
     expect(report("#why pre")).to_contain_text("good: good (task level, family heat)")
 
 
+def test_the_slider_keeps_the_zoom_and_the_legend(opened, story):
+    report = opened(story)
+    chart = report("#plane .chart")
+    chart.locator(".legend .traces", has_text="Kept").locator(".legendtoggle").click()
+    report.page.wait_for_function(
+        "chart => chart.data.some(t => t.visible == 'legendonly')", arg=chart.element_handle()
+    )
+    box = chart.locator(".nsewdrag").first.bounding_box()
+    report.page.mouse.move(box["x"] + 20, box["y"] + 20)
+    report.page.mouse.down()
+    report.page.mouse.move(box["x"] + 200, box["y"] + 200, steps=3)
+    report.page.mouse.up()
+    report.page.wait_for_function("chart => chart.layout.yaxis.range[0] > 0", arg=chart.element_handle())
+    view = "chart => [chart.layout.yaxis.range, chart.data.filter(t => t.visible == 'legendonly').length]"
+    before = chart.evaluate(view)
+    report("#plane-step").press("ArrowLeft")
+    assert report("#plane-shown").text_content() == "5 of 6" and chart.evaluate(view) == before
+
+
 def test_search_filters_and_sorting_lead_to_the_why_of_the_command(opened, story):
     report = opened(story)
     assert report.listed() == ["good", "young", "retired", "removed", "evicted", "capped", "copy"]

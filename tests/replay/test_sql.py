@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import signal
 import subprocess
@@ -338,3 +339,18 @@ def test_other_commands_start_without_duckdb(story):
     arguments = [sys.executable, "-c", f"import json; {program}", "why", story, "good"]
     loaded = json.loads(subprocess.check_output(arguments).splitlines()[-1])
     assert "replay.sql" in loaded and "duckdb" not in loaded
+
+
+def test_a_result_goes_through_a_link_and_never_replaces_one(story, tmp_path):
+    (tmp_path / "link.csv").symlink_to(tmp_path / "real.csv")
+    assert cli("replay", "sql", story, "SELECT 'a\u00a0b' AS x", "--out", tmp_path / "link.csv").status == 0
+    assert (tmp_path / "link.csv").is_symlink() and (tmp_path / "real.csv").read_text() == "x\na\u00a0b\n"
+
+    reader, writer = os.pipe()
+    with os.fdopen(reader), os.fdopen(writer, "w"):
+        (tmp_path / "pipe.csv").symlink_to(f"/dev/fd/{writer}")
+        assert (
+            "not a regular file"
+            in cli("replay", "sql", story, "SELECT 1", "--out", tmp_path / "pipe.csv").err
+        )
+    assert "give --format" in cli("replay", "sql", story, "SELECT 1", "--out", tmp_path / "all.tsv").err

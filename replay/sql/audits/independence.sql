@@ -9,7 +9,7 @@
 -- 300 most drawn skills, share another 0.001 (Bonferroni). Bundled assignments are dependent by design.
 
 WITH draws AS (
-    SELECT step, episode, position, skill, injected::INTEGER - probability AS deviation
+    SELECT step, episode, position, draw, skill, injected::INTEGER - probability AS deviation
     FROM assignments
     WHERE probability > 0 AND probability < 1 AND draw <> 'bundled'
 ),
@@ -18,7 +18,8 @@ drawn_skills AS (
     FROM draws GROUP BY skill
 ),
 residuals AS (
-    SELECT step, episode, position, rank, deviation - bias AS residual
+    -- An outside log may list its skills in any order, such as the injected ones first.
+    SELECT step, episode, if(draw = 'outside', rank, position) AS position, rank, deviation - bias AS residual
     FROM draws JOIN drawn_skills USING (skill)
 ),
 against_earlier AS (
