@@ -3,12 +3,14 @@
 import argparse
 import json
 import random
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.comparison import essence
@@ -25,21 +27,26 @@ def program(name: str, *arguments: object) -> list[str]:
     return [str(Path(sys.executable).with_name(name)), *map(str, arguments)]
 
 
-def kill_until_done(command: Command, run: str, wait: Callable[[], float]) -> Counter[str]:
-    """Start the command again after each SIGKILL until it finishes, and verify what each kill leaves."""
-    tally: Counter[str] = Counter()
-    while True:
-        try:
-            subprocess.run(command(run), capture_output=True, check=True, timeout=wait())
-            return tally
-        except subprocess.TimeoutExpired:
-            tally["kills"] += 1
-        try:
-            with Store(run) as store:
-                tally["unverified"] += not verify(store).holds
-                tally["kills_after_first_write"] += 1
-        except NoSuchRun:
-            pass
+def position(run: str) -> int:
+    try:
+        with Store(run) as store:
+            return store.head.position
+    except NoSuchRun:
+        return 0
+
+
+def killed(command: Sequence[str], run: str, delay: float) -> bool:
+    """SIGKILL the command `delay` seconds after its first commit. False if it had finished by then."""
+    before = position(run)
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and position(run) == before:
+            time.sleep(0.05)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(delay)
+        process.kill()
+    if process.returncode not in (0, -signal.SIGKILL):
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return process.returncode != 0
 
 
 def weights(run: str) -> list[bytes]:
@@ -49,16 +56,19 @@ def weights(run: str) -> list[bytes]:
 def trial(
     command: Command, runs: Callable[[int], str], kills: int, share: float, seed: int = 0
 ) -> dict[str, int]:
-    """Each kill comes at a uniformly random instant, up to `share` of the time that a whole run takes."""
+    """Each delay is uniformly random, up to `share` of the time that a whole run takes."""
     rng, start = random.Random(seed), time.perf_counter()
     subprocess.run(command(runs(0)), capture_output=True, check=True)
     longest = share * (time.perf_counter() - start)
     events, policy = essence(runs(0)), weights(runs(0))
-    tally = Counter(dict.fromkeys(["runs", "kills", "kills_after_first_write", "unverified", "differing"], 0))
-    while tally["kills_after_first_write"] < kills:
+    tally = Counter(dict.fromkeys(["runs", "kills", "unverified", "differing"], 0))
+    while tally["kills"] < kills:
         tally["runs"] += 1
         run = runs(tally["runs"])
-        tally.update(kill_until_done(command, run, lambda: rng.uniform(0, longest)))
+        while killed(command(run), run, rng.uniform(0, longest)):
+            tally["kills"] += 1
+            with Store(run) as store:
+                tally["unverified"] += not verify(store).holds
         tally["differing"] += essence(run) != events or weights(run) != policy
         print(dict(tally), file=sys.stderr)
     return dict(tally)
@@ -73,12 +83,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if options.ingest:
             log = Path(folder, "log.jsonl")
-            write_run(Path(folder, "source"), log, steps=20)
+            write_run(Path(folder, "source"), log, steps=12)
             tally = trial(
                 lambda run: program("ledger", "ingest", run, log),
                 lambda n: f"{folder}/ingest-{n}",
                 options.ingest,
-                0.9,
+                0.1,
             )
             figures |= {f"ingest_{key}": value for key, value in tally.items()}
         if options.training:
@@ -86,7 +96,7 @@ def main() -> None:
                 lambda run: program("trainer", "run", "demo", "--out", run, "--set", "checkpoints.every=5"),
                 lambda n: f"{folder}/training-{n}",
                 options.training,
-                0.3,
+                0.15,
             )
             figures |= {f"training_{key}": value for key, value in tally.items()}
     print(json.dumps(figures))
