@@ -24,7 +24,7 @@ def ingest_command(options: argparse.Namespace) -> None:
 
 
 def _describe(result: Ingested) -> str:
-    lines = [f"Added {result.steps} steps, {result.episodes} episodes and {result.skills} candidate skills."]
+    lines = [f"Added steps: {result.steps}, episodes: {result.episodes}, candidate skills: {result.skills}."]
     if result.reopened_step is not None:
         lines.append(f"Step {result.reopened_step} had grown, so it was set aside and closed again.")
     if result.uncounted_assignments:
@@ -32,7 +32,7 @@ def _describe(result: Ingested) -> str:
             f"{result.uncounted_assignments} assignments were of skills outside the library: "
             "they are stored, and left out of the statistics."
         )
-    lines.append(f"After step {result.last_step} the library holds {result.library_size} skills.")
+    lines.append(f"Skills in the library after step {result.last_step}: {result.library_size}.")
     return "\n".join([*lines, f"Head: {result.head}"])
 
 
