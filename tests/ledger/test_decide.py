@@ -178,6 +178,7 @@ def test_a_ban_blocks_both_levels_at_once_and_retirement_blocks_nothing():
     advance(library, facts(*proposals, bad=[HARM] * 10, done=[NO_EFFECT_EASY] * 10))
     advance(library, facts(proposal("c", bad=0.95)))
     assert (list(library.members), list(library.rejected)) == (["b"], ["a", "c"])
+    assert [library.level_of(name) for name in ("b", "bad", "a", "unknown")] == ["task", "task", "step", None]
 
 
 def test_eviction_takes_the_lowest_utility_then_the_oldest_and_stops_at_capacity():
@@ -254,6 +255,8 @@ def test_a_baseline_pools_its_discounted_past_and_reads_only_episodes_reserved_a
         )
     advance(library, step_facts)
     assert (library.baselines, library.episodes) == ({"heat": Baseline(0.5, 4)}, 9)
+    advance(library, facts())
+    assert library.baselines == {"heat": Baseline(0.5, 2)}
 
 
 def test_an_exit_sees_the_standing_that_replay_gives_even_after_one_that_does_not_apply():

@@ -38,9 +38,9 @@ def head(run):
 
 @pytest.mark.parametrize("lines", [6, 5, 2, 1])
 def test_the_same_log_or_its_start_adds_nothing(lines, run, ingest):
-    assert "Added 3 steps, 4 episodes and 2 candidate skills." in ingest(LOG).out
+    assert "Added steps: 3, episodes: 4, candidate skills: 2." in ingest(LOG).out
     before = head(run)
-    assert "Added 0 steps, 0 episodes and 0 candidate skills." in ingest(LOG[:lines]).out
+    assert "Added steps: 0, episodes: 0, candidate skills: 0." in ingest(LOG[:lines]).out
     assert head(run) == before
 
 
