@@ -60,7 +60,7 @@ def test_a_grown_last_step_is_set_aside_and_stays_open_to_audit(run, ingest):
     ingest(LOG[:5])
     before, position = as_json("replay", "state", run), as_json("replay", "verify", run)["events"]
     result = ingest(LOG).out
-    assert "Added 0 steps, 1 episodes" in result and "Step 3 had grown" in result
+    assert "Added steps: 0, episodes: 1," in result and "Step 3 had grown" in result
     assert as_json("replay", "state", run) != before
     assert as_json("replay", "state", run, "--position", position) == before
     aside = as_json("replay", "events", run, "--set-aside")
