@@ -1,6 +1,7 @@
 """The `replay` command."""
 
 import argparse
+import gc
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -182,4 +183,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     option("--step", type=int, metavar="N", help="only this step's")
     option("--set-aside", action="store_true", help="those that were set aside instead")
     console.add_command(commands, "schema", schema_command)
+    gc.set_threshold(100_000)  # a fifth of a long replay went on collecting, and events form no cycles
     return console.run(parser, arguments)
