@@ -16,7 +16,7 @@ def verify_run(run: Run, head: str | None = None) -> Report:
     try:
         store = Store(run)
     except Damaged as error:
-        return Report([Check("chain", "commits", "hashed and linked", failure=str(error))], events=0, head="")
+        return Report([_chain_check(str(error))], events=0, head="")
     with store:
         return verify(store, head)
 
@@ -24,10 +24,7 @@ def verify_run(run: Run, head: str | None = None) -> Report:
 def verify(store: Store, head: str | None = None) -> Report:
     if head is not None and not re.fullmatch(r"[0-9a-f]{16,64}", head := head.strip().lower()):
         raise LedgerError("--head takes the hash that the run printed, or at least its first 16 characters.")
-    chain, texts = (
-        Check("chain", "commits", "hashed and linked"),
-        Check("texts", "texts", "match their digests"),
-    )
+    chain, texts = _chain_check(), Check("texts", "texts", "match their digests")
     rederivation = Rederivation(store)
     previous, vouched = GENESIS, None
     try:
@@ -61,12 +58,16 @@ def verify(store: Store, head: str | None = None) -> Report:
 
 def broken_link(store: Store) -> str | None:
     """The first failure of the hash chain alone, which is quick to check."""
-    chain, previous = Check("chain", "commits", "hashed and linked"), GENESIS
+    chain, previous = _chain_check(), GENESIS
     for link in store.links():
         if not _check_link(chain, previous, link, list(store.rows(previous.position, link.position))):
             break
         previous = link
     return chain.failure
+
+
+def _chain_check(failure: str | None = None) -> Check:
+    return Check("chain", "commits", "hashed and linked", failure=failure)
 
 
 def _check_link(chain: Check, previous: Link, link: Link, rows: Sequence[Row]) -> bool:

@@ -3,7 +3,6 @@
 import argparse
 import shutil
 import sys
-import textwrap
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,9 +19,9 @@ from replay.sql.engine import Connection
 from replay.sql.errors import explained
 from replay.sql.output import WRITERS, as_table
 from replay.sql.query import Query
-from replay.text import counted
+from replay.text import counted, wrapped
 
-_WIDTH = 100
+_INDENT = "    "
 _EVIDENCE_ROWS = 5
 
 
@@ -114,7 +113,7 @@ def _view_as_text(view: dict[str, Any]) -> str:
     heading = f"{view['view']} ({counted(view['rows'], 'row')})"
     if "file" in view:
         return f"{heading}: {console.printable(view['file'])}"
-    return f"{heading}\n{_paragraph(', '.join(view['columns']))}"
+    return f"{heading}\n{wrapped(', '.join(view['columns']), _INDENT)}"
 
 
 def _audits_as_text(results: list[dict[str, Any]]) -> str:
@@ -126,14 +125,10 @@ def _audits_as_text(results: list[dict[str, Any]]) -> str:
 def _audit_as_text(result: dict[str, Any]) -> str:
     lines = [
         f"{result['status'].upper()}  {result['question']} ({result['name']})",
-        _paragraph(result["verdict"]),
+        wrapped(result["verdict"], _INDENT),
     ]
     if result["status"] in ("failed", "noted") and (rows := result["rows"]):
-        lines += ["", as_table(list(rows[0]), rows[:_EVIDENCE_ROWS], indent="    ")]
+        lines += ["", as_table(list(rows[0]), rows[:_EVIDENCE_ROWS], _INDENT)]
         if len(rows) > _EVIDENCE_ROWS:
             lines.append("    … --json has more.")
     return "\n".join(lines)
-
-
-def _paragraph(text: str) -> str:
-    return textwrap.fill(console.printable(text), _WIDTH, initial_indent="    ", subsequent_indent="    ")
