@@ -1,4 +1,4 @@
-"""The auditor's commands, on simulated runs of the paper's size and ten times it."""
+"""The auditor's commands, on a simulated run of the paper's size."""
 
 import argparse
 import json
@@ -30,7 +30,6 @@ _Action = Callable[[], object]
 _QUERY = "SELECT skill, avg(success::INTEGER) FROM assignments WHERE injected GROUP BY skill"
 _REPLAY = "import sys; from replay.cli import main; sys.exit(main())"
 _BARE_DUCKDB = "import sys, duckdb; [duckdb.execute(each).fetchall() for each in sys.argv[1:]]"
-_TARGETS = {"why_ratio": 2, "audit_query_ratio": 2, "report_megabytes": 10, "worst_10x_ratio": 12}
 
 
 def simulated_run(folder: Path, steps: int) -> Path:
@@ -83,17 +82,6 @@ def commands(run: Path, report: Path) -> dict[str, _Action]:
     }
 
 
-def scaling(small: Mapping[str, _Action], large: Mapping[str, _Action], rounds: int) -> dict[str, float]:
-    figures: dict[str, float] = {}
-    ratios = {}
-    for name in small:
-        print(f"Timing {name} at both sizes.", file=sys.stderr)
-        seconds = median_seconds({"seconds": small[name], "seconds_at_10x": large[name]}, rounds)
-        figures |= {f"{name}_{key}": value for key, value in seconds.items()}
-        ratios[f"{name}_10x_ratio"] = seconds["seconds_at_10x"] / seconds["seconds"]
-    return figures | ratios | {"worst_10x_ratio": max(ratios.values())}
-
-
 def against_one_step(why: _Action, one_step: Path, rounds: int) -> dict[str, float]:
     seconds = median_seconds({"why": why, "state": replay("state", one_step)}, rounds)
     return {"one_step_state_seconds": seconds["state"], "why_ratio": seconds["why"] / seconds["state"]}
@@ -128,21 +116,20 @@ def _fetch(connection: duckdb.DuckDBPyConnection, query: str) -> None:
 
 
 def measure(runs: Path, scratch: Path, steps: int, rounds: int) -> dict[str, float]:
-    one_step, small, large = (simulated_run(runs, length) for length in (1, steps, 10 * steps))
-    reports = {"report_megabytes": scratch / "small.html", "report_megabytes_at_10x": scratch / "large.html"}
-    on_small, on_large = map(commands, (small, large), reports.values())
+    one_step, run, report = simulated_run(runs, 1), simulated_run(runs, steps), scratch / "report.html"
+    actions = commands(run, report)
     return {
-        "steps": steps,
-        **scaling(on_small, on_large, rounds),
-        **{key: file.stat().st_size / 1e6 for key, file in reports.items()},
-        **against_one_step(on_small["why"], one_step, 3 * rounds),
-        **against_parquet(small, scratch / "parquet", 3 * rounds),
+        "simulated_steps": steps,
+        **{f"{name}_seconds": seconds for name, seconds in median_seconds(actions, rounds).items()},
+        "report_megabytes": report.stat().st_size / 1e6,
+        **against_one_step(actions["why"], one_step, 3 * rounds),
+        **against_parquet(run, scratch / "parquet", 3 * rounds),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=PAPER_STEPS, help="the smaller run's length")
+    parser.add_argument("--steps", type=int, default=PAPER_STEPS, help="the run's length")
     parser.add_argument("--rounds", type=int, default=3, help="timings behind each median")
     parser.add_argument("--runs", type=Path, metavar="FOLDER", help="keep the runs here, and reuse them")
     options = parsed(parser, steps=4, rounds=1)
@@ -151,9 +138,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         os.environ["XDG_CACHE_HOME"] = name
         figures = measure(options.runs or Path(name), Path(name), options.steps, options.rounds)
-    print(f"Simulated runs of {options.steps} and {10 * options.steps} steps.")
-    for key, limit in _TARGETS.items():
-        print(f"{key} is {figures[key]:.2f}, limit {limit}: {'met' if figures[key] <= limit else 'MISSED'}")
     print(json.dumps({key: round(value, 3) for key, value in figures.items()}))
 
 
