@@ -25,7 +25,7 @@ from trainer.grpo import EpisodeGRPOTrainer, trl_arguments
 from trainer.models.policy import load_tokenizer, prepare_torch
 from trainer.recipes.policy import warm_up
 from trainer.runtime.ranks import Ranks
-from trainer.types import Group, Observation, Opening, Rollout, Trajectory, Turn
+from trainer.types import Group, Observation, Opening, Rollout, TokenTurn, Trajectory
 
 GROUPS, GROUP_SIZE, TURNS = 2, 8, 8
 PROMPT_TOKENS, REPLY_TOKENS = (250, 900), (20, 120)
@@ -38,7 +38,7 @@ def made_up_groups(vocabulary: int, ragged: bool) -> list[Group]:
         return rng.choices(range(5, vocabulary), k=rng.randint(*bounds) if ragged else sum(bounds) // 2)
 
     def rollout() -> Rollout:
-        turns = [Turn(tokens(PROMPT_TOKENS), tokens(REPLY_TOKENS)) for _ in range(TURNS)]
+        turns = [TokenTurn(tokens(PROMPT_TOKENS), tokens(REPLY_TOKENS)) for _ in range(TURNS)]
         nothing = Trajectory(Opening("", "", Observation("")), ())
         return Rollout(Episode("", 1, "", "", None, None), nothing, turns, rng.random())
 

@@ -20,7 +20,7 @@ _ORIGIN_FILE = "skill-ledger.json"
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportedPolicy:
     """`head` is the ledger's, when the checkpoint was saved."""
 
     folder: str
@@ -32,7 +32,7 @@ class Exported:
     dtype: str
 
 
-def export(run: Run, step: int | None, out: Path, dtype: str, assignments: Sequence[str]) -> Exported:
+def export(run: Run, step: int | None, out: Path, dtype: str, assignments: Sequence[str]) -> ExportedPolicy:
     out = expanded(out)
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise LedgerError(f"{out} is there already. Give --out a new or empty folder.")
@@ -47,7 +47,7 @@ def export(run: Run, step: int | None, out: Path, dtype: str, assignments: Seque
         raise LedgerError(f"The adapter was trained on {built}, which is missing. Put it back.")
     start = str(built or config.policy.model)
     packages_for(config, samples=False)
-    exported = Exported(
+    exported = ExportedPolicy(
         str(out), run_id, checkpoint.step, checkpoint.head, config.policy.model, bool(config.lora), dtype
     )
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -73,6 +73,6 @@ def _write(config: Config, start: str, weights: Path, dtype: str, draft: Path) -
     tokenizer.save_pretrained(draft)
 
 
-def describe(exported: Exported) -> str:
+def describe(exported: ExportedPolicy) -> str:
     merging = ", with its adapter merged" * exported.adapter_merged
     return f"Wrote the policy of step {exported.step} to {exported.folder}, in {exported.dtype}{merging}."

@@ -35,7 +35,7 @@ from trainer.objective import TokenRow, batches, dealt, merged, mini_batches, we
 from trainer.runtime.folders import guarded
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeds import seed_for
-from trainer.types import Group, Turn
+from trainer.types import Group, TokenTurn
 
 # Elsewhere than on a GPU, TRL would compute logits for the prompts' tokens too, and throw them away. This
 # name decides nothing else in that module.
@@ -197,7 +197,7 @@ class EpisodeGRPOTrainer(GRPOTrainer):
         """Send figures to `report_to`, at the present step."""
         Trainer.log(self, dict(metrics))
 
-    def log_probabilities(self, turns: Sequence[Turn]) -> tuple[list[float], list[float]]:
+    def log_probabilities(self, turns: Sequence[TokenTurn]) -> tuple[list[float], list[float]]:
         """Of the replies' tokens, as the loss sees them: under the policy, and under the KL reference."""
         batch = self._prepared([TokenRow([turn]) for turn in turns], 1, with_old=True)
         kept = batch["tool_mask"].bool()

@@ -14,7 +14,7 @@ from trainer.models.citations import without_citations
 from trainer.models.conversation import Conversation
 from trainer.models.prompts import Scene, Tokenizer, Unplayable, as_plain_text, paragraphs, turn_prompt
 from trainer.objective import TokenRow, episode_rows
-from trainer.types import Group, Rollout, Trajectory, Turn
+from trainer.types import Group, Rollout, TokenTurn, Trajectory
 
 
 def imitated_rows(groups: Sequence[Group], tokenizer: Tokenizer, config: Config) -> list[TokenRow]:
@@ -38,7 +38,7 @@ def sdar_rows(groups: Sequence[Group], tokenizer: Tokenizer, config: Config) -> 
     return [row._replace(weight=config.sdar_weight / tokens) for row in rows]
 
 
-def _with_teacher(rollout: Rollout, tokenizer: Tokenizer, config: PolicyConfig) -> Iterator[Turn]:
+def _with_teacher(rollout: Rollout, tokenizer: Tokenizer, config: PolicyConfig) -> Iterator[TokenTurn]:
     """A turn is left out if its skills do not fit into a prompt."""
     opening, transitions = rollout.trajectory.opening, rollout.trajectory.transitions
     conversation = Conversation(tokenizer, config)
@@ -58,7 +58,7 @@ def teacher_rows(rows: Sequence[TokenRow]) -> list[TokenRow]:
     ]
 
 
-def _unaided(rollout: Rollout, tokenizer: Tokenizer, config: PolicyConfig) -> Iterator[Turn]:
+def _unaided(rollout: Rollout, tokenizer: Tokenizer, config: PolicyConfig) -> Iterator[TokenTurn]:
     """The well-formed turns, with no skill in the prompt and none cited in the reply."""
     opening, transitions = rollout.trajectory.opening, rollout.trajectory.transitions
     conversation = Conversation(tokenizer, config)
@@ -74,7 +74,7 @@ def _unaided(rollout: Rollout, tokenizer: Tokenizer, config: PolicyConfig) -> It
             reply = _reworded(reply, transition.action if kept is None else kept, tokenizer)
         conversation.replied(reply)
         if transition.valid and reply and kept is not None:
-            yield Turn(prompt, reply, allowed=turn.allowed)
+            yield TokenTurn(prompt, reply, allowed=turn.allowed)
 
 
 def _reworded(reply: Sequence[int], text: str, tokenizer: Tokenizer) -> list[int]:

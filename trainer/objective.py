@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from trainer.types import Group, Turn
+from trainer.types import Group, TokenTurn
 
 
 class TokenRow(NamedTuple):
     """One sequence of tokens, with a loss on the replies of `turns`. Each turn extends the one before."""
 
-    turns: Sequence[Turn]
+    turns: Sequence[TokenTurn]
     advantage: float = 0.0
     weight: float = 0.0
     """What each token of a reply counts for in the objective: 1 / (episodes * L_e)."""
@@ -45,9 +45,9 @@ def advantages(rewards: Sequence[float]) -> list[float]:
     return [(reward - mean) / spread for reward in rewards]
 
 
-def episode_rows(turns: Iterable[Turn], advantage: float = 0.0, weight: float = 0.0) -> list[TokenRow]:
+def episode_rows(turns: Iterable[TokenTurn], advantage: float = 0.0, weight: float = 0.0) -> list[TokenRow]:
     """One row for a conversation, and otherwise one for each turn. Their replies' tokens share `weight`."""
-    runs: list[list[Turn]] = []
+    runs: list[list[TokenTurn]] = []
     so_far: list[int] = []
     for turn in (each for each in turns if each.reply):
         if not runs or turn.prompt[: len(so_far)] != so_far:

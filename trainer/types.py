@@ -218,7 +218,7 @@ class Reflector(Protocol):
 
 
 @dataclass(frozen=True)
-class Turn:
+class TokenTurn:
     """One call of the policy, as token ids. vLLM also gives the log-probabilities that it sampled with.
 
     Where the reply was drawn among the legal ones, `allowed` has the tokens that were possible at each place.
@@ -238,7 +238,7 @@ class Rollout:
 
     episode: Episode
     trajectory: Trajectory
-    turns: Sequence[Turn]
+    turns: Sequence[TokenTurn]
     reward: float
     restarts: int = 0
     """How often its environment failed, so that it was begun again."""

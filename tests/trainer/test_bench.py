@@ -19,7 +19,7 @@ from trainer.config.record import open_ledger, recorded_config, start_of
 from trainer.environments.host import Call, Host
 from trainer.recipes.wording import TOOLS
 from trainer.transcripts import sampled_transcripts
-from trainer.types import Opening, Rollout, Task, Trajectory, Turn
+from trainer.types import Opening, Rollout, Task, TokenTurn, Trajectory
 
 SHORT = ("steps=3", "checkpoints.every=2", "validation=false")
 
@@ -161,7 +161,7 @@ def test_a_transcript_has_a_call_of_a_tool_as_the_policy_wrote_it(thin_smollm):
     rollout = Rollout(
         Episode("g0.0", 1, "g0", "Find a.", None, None, None),
         Trajectory(Opening("", "Find a.", tools=({"name": "search"},)), ()),
-        [Turn([1], tokenizer.encode(said))],
+        [TokenTurn([1], tokenizer.encode(said))],
         reward=0,
         replies=['<tool_call>{"name": "search"}</tool_call>'],
         shown=["Find a."],

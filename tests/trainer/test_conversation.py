@@ -19,7 +19,7 @@ from trainer.models.conversation import Conversation
 from trainer.models.prompts import Scene, encode_reply, encode_turn
 from trainer.objective import weighted_rows
 from trainer.recipes.wording import TOOLS
-from trainer.rollouts.legal import Choice, draw
+from trainer.rollouts.legal import LegalDraw, draw
 from trainer.types import Observation, Opening, Trajectory, Transition
 
 OPENING = Opening("Give one command.", "Find a mug.", Observation("A kitchen.", cue="Your move?"))
@@ -121,7 +121,7 @@ def test_a_model_whose_layers_keep_a_state_is_refused():
 def test_legal_replies_are_drawn_as_often_as_the_restricted_distribution_says():
     model, prompt = random_model(), [7, 8, 9]
     legal = {(2, 3, 4, END): "a", (2, 3, 5, END): "b", (2, 3, END): "c", (6, 6, END): "d"}
-    choices = [Choice(Prompt(prompt, seed, seed), legal) for seed in range(1000)]
+    choices = [LegalDraw(Prompt(prompt, seed, seed), legal) for seed in range(1000)]
     draw(choices, CachedEngine(model, [END], 4), 2.0)
 
     def chances(tokens, among):

@@ -14,9 +14,9 @@ from trainer.config import load_config
 from trainer.engines.types import Prompt
 from trainer.grpo import EpisodeGRPOTrainer
 from trainer.objective import TokenRow, advantages, batches, episode_rows, merged, mini_batches
-from trainer.rollouts.legal import Choice, draw
+from trainer.rollouts.legal import LegalDraw, draw
 from trainer.runtime.ranks import Ranks
-from trainer.types import Observation, Opening, Rollout, Trajectory, Transition, Turn
+from trainer.types import Observation, Opening, Rollout, TokenTurn, Trajectory, Transition
 
 KL_WEIGHT, CLIP, TEMPERATURE = 0.3, 0.2, 0.8
 OPENING = Opening("Name one tool.", "Make a chair.", Observation("Raw timber."))
@@ -134,12 +134,12 @@ class Auditor:
         prompt, engine = Prompt(tokens, self.rng.getrandbits(32)), self.trainer.engine()
         if self.config.policy.legal_replies:
             legal = {(*self.rng.choices(range(5, 8), k=self.rng.randint(1, 4)), 1): "" for _ in range(6)}
-            draw([choice := Choice(prompt, legal)], engine, TEMPERATURE)
+            draw([choice := LegalDraw(prompt, legal)], engine, TEMPERATURE)
             turn = choice.turn
         else:
             whole = engine.submit([prompt], TEMPERATURE)[0].result()
             kept = self.rng.randint(1, len(whole.reply))
-            turn = Turn(whole.prompt, whole.reply[:kept], whole.logprobs and whole.logprobs[:kept])
+            turn = TokenTurn(whole.prompt, whole.reply[:kept], whole.logprobs and whole.logprobs[:kept])
         if not self.trainer.use_vllm:
             return turn
         assert turn.logprobs == pytest.approx(log_probabilities(self.behaviour, turn).tolist(), abs=1e-4)
@@ -254,20 +254,29 @@ def test_advantages_use_the_sample_deviation_and_vanish_for_equal_rewards():
 
 
 def test_equal_rows_are_merged_unless_their_advantages_differ_in_sign():
-    turn, other, narrow = [Turn([1], [2])], [Turn([1], [3])], [Turn([1], [2], allowed=[(2, 3)])]
+    turn, other, narrow = (
+        [TokenTurn([1], [2])],
+        [TokenTurn([1], [3])],
+        [TokenTurn([1], [2], allowed=[(2, 3)])],
+    )
     rows = [(turn, 1, 0.25), (other, 1, 1), (turn, -1, 1), (turn, 3, 0.75), (narrow, 1, 1)]
     assert merged([TokenRow(*each) for each in rows]) == [(turn, 2.5, 1), rows[1], rows[2], rows[4]]
 
 
 def test_a_conversation_is_one_row_until_it_starts_again():
-    turns = [Turn([1, 2], [3]), Turn([1, 2, 3, 4], []), Turn([1, 2, 3, 4, 5, 6], [7, 8]), Turn([1, 9], [3])]
+    turns = [
+        TokenTurn([1, 2], [3]),
+        TokenTurn([1, 2, 3, 4], []),
+        TokenTurn([1, 2, 3, 4, 5, 6], [7, 8]),
+        TokenTurn([1, 9], [3]),
+    ]
     first, second = episode_rows(turns, weight=2)
     assert (first.prompt, first.completion, first.places()) == ([1, 2], [3, 4, 5, 6, 7, 8], [0, 4, 5])
     assert (second.completion, first.weight, second.weight) == ([3], 0.5, 0.5)
 
 
 def test_mini_batches_hold_every_row_once_and_about_the_turns_asked_for():
-    rows = [TokenRow([Turn([0], [0])], n, 1) for n in range(300)]
+    rows = [TokenRow([TokenTurn([0], [0])], n, 1) for n in range(300)]
     made = mini_batches(rows, rows[:4], 128, seed=0)
     assert [(len(sampled), len(imitated)) for sampled, imitated in made] == [(100, 2), (100, 1), (100, 1)]
     assert sorted(row[1:] for sampled, _ in made for row in sampled) == [(n, 3) for n in range(300)]
@@ -277,7 +286,9 @@ def test_mini_batches_hold_every_row_once_and_about_the_turns_asked_for():
 
 def test_batches_hold_every_row_once_within_the_budget():
     rng = random.Random(0)
-    rows = [TokenRow([Turn([0] * rng.randint(1, 120), [0] * rng.randint(1, 20))], n, 1) for n in range(200)]
+    rows = [
+        TokenRow([TokenTurn([0] * rng.randint(1, 120), [0] * rng.randint(1, 20))], n, 1) for n in range(200)
+    ]
     made = batches(rows, 100)
     assert sorted(row.advantage for batch in made for row in batch) == list(range(200))
     for batch in made:

@@ -10,7 +10,7 @@ from trainer.methods import METHODS
 from trainer.models.citations import without_citations
 from trainer.models.policy import load_tokenizer
 from trainer.recipes.wording import observation, opening, step_skill, task_skill
-from trainer.types import Rollout, Trajectory, Transition, Turn
+from trainer.types import Rollout, TokenTurn, Trajectory, Transition
 
 SKILLS = [
     SkillText(
@@ -86,7 +86,7 @@ def test_won_episodes_are_imitated_without_skills_citations_or_badly_formed_turn
     skills = [task_skill("chair", ["saw", "drill", "clamp"]), step_skill("chair", 0, "saw")]
 
     def rollout(won, *played):
-        turns = [Turn([0], tokenizer.encode(reply), [0.0]) for reply, _ in played]
+        turns = [TokenTurn([0], tokenizer.encode(reply), [0.0]) for reply, _ in played]
         transitions = [
             Transition(tool or "nothing", observation(1), valid=bool(tool), success=won) for _, tool in played
         ]

@@ -17,7 +17,7 @@ from trainer.models.prompts import Scene, decode_reply
 from trainer.models.tool_calls import ToolCall, tool_calls, with_calls
 from trainer.recipes.world import RecipeWorld
 from trainer.rollouts.players import EndpointPlayer, ReplyRequest
-from trainer.types import Message, Observation, Opening, Task, Trajectory, Transition, Turn
+from trainer.types import Message, Observation, Opening, Task, TokenTurn, Trajectory, Transition
 
 PARAMETERS = {"type": "object", "properties": {"n": {"type": "integer", "description": "A number."}}}
 TOOL = {
@@ -86,7 +86,7 @@ def test_a_call_in_the_models_own_syntax_is_read_and_answered_as_its_template_wo
         text_of(tokenizer, called, tools=[TOOL], add_generation_prompt=False).removeprefix(asked).rstrip()
     )
     conversation.replied(reply := tokenizer.encode(written, add_special_tokens=False))
-    assert tool_calls(decode_reply(tokenizer, Turn(prompt, reply), OPENING)) == [ToolCall(**CALL)]
+    assert tool_calls(decode_reply(tokenizer, TokenTurn(prompt, reply), OPENING)) == [ToolCall(**CALL)]
 
     answered = Trajectory(OPENING, [Transition("double", Observation("42", tool="double"))])
     whole = text_of(tokenizer, [*called, {"role": "tool", "name": "double", "content": "42"}], tools=[TOOL])

@@ -14,7 +14,7 @@ from trainer.models.conversation import Conversation
 from trainer.models.prompts import Scene
 from trainer.recipes.wording import TOOLS, observation, opening, step_skill, task_skill
 from trainer.runtime.ranks import Ranks
-from trainer.types import Rollout, Trajectory, Transition, Turn
+from trainer.types import Rollout, TokenTurn, Trajectory, Transition
 
 
 def log_probabilities(model, prompt, turn):
@@ -47,7 +47,7 @@ def test_the_gradient_is_sdars(variant, tiny_policy, tmp_path):
                 rng.choices(tools, k=rng.randint(1, 3)),
             )
             allowed = [tuple(tools)] * len(reply) if config.policy.legal_replies else ()
-            turns.append(turn := Turn(student.prompt(Scene(so_far)), reply, allowed=allowed))
+            turns.append(turn := TokenTurn(student.prompt(Scene(so_far)), reply, allowed=allowed))
             taught = log_probabilities(model, teacher.prompt(Scene(so_far, *skills[place])), turn).detach()
             gaps.extend([] if injected else taught - log_probabilities(model, turn.prompt, turn))
             student.replied(reply)

@@ -23,7 +23,7 @@ from trainer.config import PolicyConfig
 from trainer.engines.transformers import TransformersEngine, evaluating, sample
 from trainer.engines.types import Engine, Prompt
 from trainer.runtime.threads import completed
-from trainer.types import Turn
+from trainer.types import TokenTurn
 
 _ATTENTION = "packed_episodes"
 _LAYERS = {"full_attention", "sliding_attention"}
@@ -127,10 +127,12 @@ class CachedEngine(Engine):
         self._model, self._end_tokens, self._max_tokens = model, set(end_tokens), max_tokens
         self._caches: dict[Hashable, _Cache] = {}
 
-    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[Turn]]:
+    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[TokenTurn]]:
         with evaluating(self._model), self._packing():
             replies = self._replies(prompts, temperature)
-        return [completed(Turn(each.tokens, reply)) for each, reply in zip(prompts, replies, strict=True)]
+        return [
+            completed(TokenTurn(each.tokens, reply)) for each, reply in zip(prompts, replies, strict=True)
+        ]
 
     def forget(self, episode: Hashable) -> None:
         self._caches.pop(episode, None)

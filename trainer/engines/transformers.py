@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from trainer.engines.types import Engine, Prompt
 from trainer.runtime.threads import completed
-from trainer.types import Turn
+from trainer.types import TokenTurn
 
 
 class TransformersEngine(Engine):
@@ -20,10 +20,12 @@ class TransformersEngine(Engine):
     def __init__(self, model: Any, end_tokens: Collection[int], max_tokens: int) -> None:
         self._model, self._end_tokens, self._max_tokens = model, set(end_tokens), max_tokens
 
-    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[Turn]]:
+    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[TokenTurn]]:
         with evaluating(self._model):
             replies = self._replies(prompts, temperature) if prompts else []
-        return [completed(Turn(each.tokens, reply)) for each, reply in zip(prompts, replies, strict=True)]
+        return [
+            completed(TokenTurn(each.tokens, reply)) for each, reply in zip(prompts, replies, strict=True)
+        ]
 
     def _replies(self, prompts: Sequence[Prompt], temperature: float) -> list[list[int]]:
         device = self._model.device

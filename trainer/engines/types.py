@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple, Protocol
 
-from trainer.types import Turn
+from trainer.types import TokenTurn
 
 
 class Prompt(NamedTuple):
@@ -21,7 +21,7 @@ class Prompt(NamedTuple):
 
 
 class Engine(Protocol):
-    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[Turn]]:
+    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[TokenTurn]]:
         """Begin a reply to each prompt. Earlier ones may still be under way. A temperature of 0 is greedy."""
         ...
 
@@ -29,7 +29,7 @@ class Engine(Protocol):
         """Return once one of these is done. They may be replies, or environments' steps."""
         wait(futures, return_when=FIRST_COMPLETED)
 
-    def sample(self, prompts: Sequence[Prompt], temperature: float) -> list[Turn]:
+    def sample(self, prompts: Sequence[Prompt], temperature: float) -> list[TokenTurn]:
         """Submit the prompts, and wait for all of their replies."""
         replies = self.submit(prompts, temperature)
         for reply in replies:

@@ -11,7 +11,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from trainer.engines.types import Engine, Prompt
 from trainer.engines.vllm_common import Sampling, halting
-from trainer.types import Turn
+from trainer.types import TokenTurn
 
 
 class LocalEngine(Engine):
@@ -29,10 +29,10 @@ class LocalEngine(Engine):
         self._engine, self._sampling, self._lora = llm.llm_engine, sampling, lora
         self._sync, self._release = sync, release
         self._names = map(str, count())
-        self._replies: dict[str, Future[Turn]] = {}
+        self._replies: dict[str, Future[TokenTurn]] = {}
         self._cache_hits = 0
 
-    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[Turn]]:
+    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[TokenTurn]]:
         with halting("vLLM refused a prompt."):
             return [self._add(prompt, temperature) for prompt in prompts]
 
@@ -59,7 +59,7 @@ class LocalEngine(Engine):
             reply.cancel()
         self._release()
 
-    def _add(self, prompt: Prompt, temperature: float) -> Future[Turn]:
+    def _add(self, prompt: Prompt, temperature: float) -> Future[TokenTurn]:
         parameters = SamplingParams(
             **self._sampling.parameters(prompt, temperature),
             detokenize=False,
@@ -71,9 +71,9 @@ class LocalEngine(Engine):
         return self._replies[name]
 
 
-def _turn(output: Any) -> Turn:
+def _turn(output: Any) -> TokenTurn:
     [reply] = output.outputs
     if reply.finish_reason not in ("stop", "length"):
         raise RuntimeError(f"A reply ended in {reply.finish_reason!r}.")
     logprobs = [place[token].logprob for token, place in zip(reply.token_ids, reply.logprobs, strict=True)]
-    return Turn(list(output.prompt_token_ids), list(reply.token_ids), logprobs)
+    return TokenTurn(list(output.prompt_token_ids), list(reply.token_ids), logprobs)

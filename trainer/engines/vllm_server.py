@@ -20,7 +20,7 @@ from trainer.config.vllm import VllmConfig
 from trainer.engines.types import Engine, Prompt
 from trainer.engines.vllm_common import Sampling, halting
 from trainer.runtime.threads import DaemonPool
-from trainer.types import Turn
+from trainer.types import TokenTurn
 
 
 def require_server(config: VllmConfig, context: int) -> None:
@@ -75,7 +75,7 @@ class ServerEngine(Engine):
         self._failure: Halted | None = None
         self._threads = DaemonPool(config.connections)
 
-    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[Turn]]:
+    def submit(self, prompts: Sequence[Prompt], temperature: float) -> list[Future[TokenTurn]]:
         return [self._threads.submit(self._reply, prompt, temperature) for prompt in prompts]
 
     def refresh(self) -> None:
@@ -101,7 +101,7 @@ class ServerEngine(Engine):
         self._failure = Halted("The vLLM engine is closed.")
         self._client.session.close()
 
-    def _reply(self, prompt: Prompt, temperature: float) -> Turn:
+    def _reply(self, prompt: Prompt, temperature: float) -> TokenTurn:
         if self._failure:  # or each queued request would wait out its own timeout
             raise self._failure
         try:
@@ -110,14 +110,14 @@ class ServerEngine(Engine):
             self._failure = failure
             raise
 
-    def _sample(self, prompt: Prompt, temperature: float) -> Turn:
+    def _sample(self, prompt: Prompt, temperature: float) -> TokenTurn:
         with halting("The vLLM server failed while sampling."):
             parameters = self._sampling.parameters(prompt, temperature)
             output: dict[str, Any] = self._client.generate([prompt.tokens], generation_kwargs=parameters)
             [tokens], [places] = output["completion_ids"], output["logprobs"]
             if not tokens or len(tokens) != len(places):
                 raise ValueError(f"A reply has {len(tokens)} tokens and {len(places)} log-probabilities.")
-            return Turn(prompt.tokens, tokens, [math.nan if each is None else each for [each] in places])
+            return TokenTurn(prompt.tokens, tokens, [math.nan if each is None else each for [each] in places])
 
 
 def _bound(session: Any, config: VllmConfig, retries: int) -> None:

@@ -30,13 +30,13 @@ class Answer(NamedTuple):
     tokens: int = 0
 
 
-class _Call(BaseModel):
+class _CompletionCall(BaseModel):
     function: dict[str, Any]
 
 
 class _Message(BaseModel):
     content: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[_CompletionCall] | None = None
     refusal: str | None = None
 
 

@@ -12,7 +12,7 @@ from jinja2 import TemplateError
 from ledger import Halted, LedgerError, SkillText, skill_section
 from trainer.config import PolicyConfig
 from trainer.models.tool_calls import with_calls
-from trainer.types import Message, Opening, Trajectory, Turn
+from trainer.types import Message, Opening, TokenTurn, Trajectory
 
 if TYPE_CHECKING:  # players that are not the policy need no torch
     from transformers import PreTrainedTokenizerBase
@@ -188,7 +188,7 @@ def encode_reply(tokenizer: Tokenizer, text: str, limit: int) -> tuple[int, ...]
     return (*tokens, end_of_turn(tokenizer))[:limit] if len(tokens) <= limit else ()
 
 
-def decode_reply(tokenizer: Tokenizer, turn: Turn, opening: Opening) -> str:
+def decode_reply(tokenizer: Tokenizer, turn: TokenTurn, opening: Opening) -> str:
     """The text. Calls of tools are put from the model's own syntax into the one that environments read."""
     if opening.tools and _parses_replies(tokenizer):
         from trl.chat_template_utils import parse_response

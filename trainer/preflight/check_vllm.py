@@ -19,7 +19,7 @@ from trainer.models.policy import prepare_torch, starting_model
 from trainer.models.prompts import encode_message
 from trainer.preflight.findings import Finding, judged
 from trainer.runtime.ranks import Ranks
-from trainer.types import Group, Observation, Opening, Rollout, Trajectory, Turn
+from trainer.types import Group, Observation, Opening, Rollout, TokenTurn, Trajectory
 
 _EPISODES = 8
 # Not 1, at which raw log-probabilities would pass for the sampling ones, nor less, at which a policy that is
@@ -60,7 +60,7 @@ def _distance(these: Sequence[float], those: Sequence[float]) -> float:
 
 
 def _findings(trainer: EpisodeGRPOTrainer, prompt: list[int]) -> Iterator[Finding]:
-    def sample(*seeds: int) -> list[Turn]:
+    def sample(*seeds: int) -> list[TokenTurn]:
         return trainer.engine().sample([Prompt(prompt, seed) for seed in seeds], _TEMPERATURE)
 
     engine = cast(VllmEngine, trainer.engine())
@@ -88,7 +88,7 @@ def _findings(trainer: EpisodeGRPOTrainer, prompt: list[int]) -> Iterator[Findin
     yield judged("weights", fresh < stale / 4, detail)
 
 
-def _update_until_moved(trainer: EpisodeGRPOTrainer, turns: Sequence[Turn], distance: float) -> int:
+def _update_until_moved(trainer: EpisodeGRPOTrainer, turns: Sequence[TokenTurn], distance: float) -> int:
     # The less likely replies win, as a policy that is sure of itself can barely move the other way.
     ranked = sorted(turns, key=lambda turn: sum(turn.logprobs or []))
     for updates in range(1, _MAX_UPDATES + 1):
@@ -98,14 +98,14 @@ def _update_until_moved(trainer: EpisodeGRPOTrainer, turns: Sequence[Turn], dist
     return _MAX_UPDATES
 
 
-def _gaps(trainer: EpisodeGRPOTrainer, turns: Sequence[Turn]) -> tuple[float, float]:
+def _gaps(trainer: EpisodeGRPOTrainer, turns: Sequence[TokenTurn]) -> tuple[float, float]:
     """From vLLM's log-probabilities to the policy's, and to the starting policy's."""
     sampled = [each for turn in turns for each in turn.logprobs or []]
     now, at_first = trainer.log_probabilities(turns)
     return _distance(sampled, now), _distance(sampled, at_first)
 
 
-def made_up_group(turns: Sequence[Turn], rewards: Iterable[float]) -> Group:
+def made_up_group(turns: Sequence[TokenTurn], rewards: Iterable[float]) -> Group:
     """Episodes of one turn each, which no environment has seen."""
     episode, nothing = (
         Episode("check", 1, "check", "", None, None),

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from trainer.engines.types import Engine, Prompt
 from trainer.runtime.seeds import seed_for
-from trainer.types import Turn
+from trainer.types import TokenTurn
 
 
-class Choice:
+class LegalDraw:
     """A reply that is being drawn. `replies` has the text of each legal one, by its tokens.
 
     None of them may be the start of another, which the token that ends a turn sees to.
@@ -29,14 +29,14 @@ class Choice:
         return self._texts[tuple(self._reply)]
 
     @property
-    def turn(self) -> Turn:
-        return Turn(self._prompt.tokens, self._reply, self._logprobs, self._allowed)
+    def turn(self) -> TokenTurn:
+        return TokenTurn(self._prompt.tokens, self._reply, self._logprobs, self._allowed)
 
     def question(self) -> Prompt:
         seed = seed_for(self._prompt.seed, len(self._reply))
         return Prompt(self._prompt.tokens + self._reply, seed, self._prompt.episode, self._next_tokens())
 
-    def answer(self, drawn: Turn) -> None:
+    def answer(self, drawn: TokenTurn) -> None:
         self._take(drawn.reply[0], drawn.logprobs[0] if drawn.logprobs else None)
         self._skip_forced()
 
@@ -54,7 +54,7 @@ class Choice:
             self._take(following[0], 0.0)
 
 
-def draw(choices: Sequence[Choice], engine: Engine, temperature: float) -> None:
+def draw(choices: Sequence[LegalDraw], engine: Engine, temperature: float) -> None:
     """The engine is asked only where the legal replies part ways."""
     while going := [choice for choice in choices if not choice.is_made]:
         drawn = engine.sample([choice.question() for choice in going], temperature)

@@ -16,9 +16,9 @@ from trainer.models.chat import Answer, Chat, estimated_tokens
 from trainer.models.conversation import Conversation
 from trainer.models.prompts import Preamble, Scene, Tokenizer, Unplayable, decode_reply, encode_reply, fitted
 from trainer.models.room import Room
-from trainer.rollouts.legal import Choice, draw
+from trainer.rollouts.legal import LegalDraw, draw
 from trainer.runtime.threads import completed
-from trainer.types import Opening, Turn
+from trainer.types import Opening, TokenTurn
 
 _A_TURN = "You are in a room, and the door is shut. Reply with one short action that gets you out."
 
@@ -33,7 +33,7 @@ class Reply(NamedTuple):
     """`tokens` counts those read and those written."""
 
     text: str
-    turn: Turn | None = None
+    turn: TokenTurn | None = None
     tokens: int = 0
     shown: str = ""
 
@@ -75,14 +75,14 @@ class PolicyPlayer(Player):
             each.handle.ask("legal_replies") if self._config.legal_replies else None for each in requests
         ]
         work = list(map(self._prepared, requests, lists))
-        draw([each for each in work if isinstance(each, Choice)], self._engine, self._temperature)
+        draw([each for each in work if isinstance(each, LegalDraw)], self._engine, self._temperature)
         turns = iter(
             self._engine.submit([each for each in work if isinstance(each, Prompt)], self._temperature)
         )
         return [next(turns) if isinstance(each, Prompt) else completed(each) for each in work]
 
-    def read(self, request: ReplyRequest, result: Turn | Choice) -> Reply:
-        if isinstance(result, Choice):
+    def read(self, request: ReplyRequest, result: TokenTurn | LegalDraw) -> Reply:
+        if isinstance(result, LegalDraw):
             text, turn = result.text, result.turn
         else:
             text, turn = decode_reply(self._tokenizer, result, request.scene.trajectory.opening), result
@@ -101,12 +101,12 @@ class PolicyPlayer(Player):
 
     def _prepared(
         self, request: ReplyRequest, legal: Future[Sequence[str]] | None
-    ) -> Prompt | Choice | Exception:
+    ) -> Prompt | LegalDraw | Exception:
         """A failure is returned, as it is one episode's alone."""
         scene, handle, seed = request
         try:
             prompt = Prompt(self._conversations[handle].prompt(scene), seed, handle)
-            return Choice(prompt, self._encoded(legal.result())) if legal else prompt
+            return LegalDraw(prompt, self._encoded(legal.result())) if legal else prompt
         except (Unplayable, EnvironmentFault) as error:
             return error
 

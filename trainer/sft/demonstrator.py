@@ -15,7 +15,7 @@ from trainer.models.prompts import Scene, Tokenizer, Unplayable, encode_reply
 from trainer.rollouts.players import Player, Reply, ReplyRequest, some
 from trainer.runtime.seeds import seed_for
 from trainer.runtime.threads import completed
-from trainer.types import Turn
+from trainer.types import TokenTurn
 
 
 class Demonstrator(Player):
@@ -45,9 +45,9 @@ class Demonstrator(Player):
         reply = _mistake(request.seed, result) if errs else self._teacher.read(request, result)
         tokens = list(encode_reply(self._tokenizer, reply.text, self._config.policy.max_reply_tokens))
         if not (prompt and tokens):
-            return reply._replace(turn=Turn([], []))
+            return reply._replace(turn=TokenTurn([], []))
         self._conversations[request.handle].replied(tokens)
-        return reply._replace(turn=Turn(prompt, [] if errs else tokens))
+        return reply._replace(turn=TokenTurn(prompt, [] if errs else tokens))
 
     def forget(self, handle: EnvironmentHandle) -> None:
         for kept in (self._conversations, self._hints, self._prompts):

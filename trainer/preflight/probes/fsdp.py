@@ -21,11 +21,11 @@ from trainer.preflight.probes.weights import flat, resumed_alike, saved_weights
 from trainer.recipes.policy import warm_up
 from trainer.runtime.folders import write_whole
 from trainer.runtime.ranks import Ranks
-from trainer.types import Turn
+from trainer.types import TokenTurn
 
 _STEPS, _SAVED_STEP, _LAYERS = 4, 2, 3
 _ROUNDING = 0.05  # the mean gap between log-probabilities that bf16 may explain
-_TURNS = [Turn(list(range(5, 20 + 3 * row)), [6 + row, 20 + row]) for row in range(8)]
+_TURNS = [TokenTurn(list(range(5, 20 + 3 * row)), [6 + row, 20 + row]) for row in range(8)]
 _WON = _TURNS[::2]
 # The small budget makes several batches for each rank.
 _KEYS = (
