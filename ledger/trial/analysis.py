@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
 
@@ -93,6 +94,11 @@ def compare(scores: Sequence[tuple[float, float]], useful_gain: float) -> SetCom
     interval = claim_on(known, 1.0).interval(1)
     kept, other = (round(fmean(each), 4) for each in zip(*scores, strict=True))
     return SetComparison(kept, other, interval, finding(interval, useful_gain))
+
+
+def tasks_to_show(gain: float) -> int:
+    """The fewest tasks on which a comparison can give a verdict, if each of them shows this gain."""
+    return next(tasks for tasks in count(1) if compare([(gain, 0.0)] * tasks, 0.0).verdict == "helps")
 
 
 def claim_on(known: Moments, share: float) -> Claim:

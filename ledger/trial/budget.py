@@ -23,11 +23,18 @@ class Budget:
             self.begun[run.id[0]] += 1
             if run.is_over:
                 self.spend(run)
+        self.earlier = self.over
+        """The runs that were over before this command began."""
 
     @property
     def seconds(self) -> float:
         """Since this command began."""
         return time.monotonic() - self._start
+
+    @property
+    def seconds_of_run(self) -> float:
+        """What a run adds to this command's time. It is 0 until one has ended."""
+        return self.seconds / (self.over - self.earlier) if self.over > self.earlier else 0.0
 
     @property
     def cost_of_run(self) -> float:
@@ -51,12 +58,13 @@ class Budget:
         """A trial that was decided early gets a short one, however large its budget."""
         left = self._plan.max_runs - self.begun[PAIR]
         most = min(self._plan.confirmation_runs, left, max(self.begun[PAIR] // 2, _LEAST_CONFIRMATION))
-        return self.begun[CONFIRMATION] + runs <= most and not self._passed(runs, 1)
+        is_too_much = self._passed(runs, 1, runs * self.seconds_of_run)
+        return self.begun[CONFIRMATION] + runs <= most and not is_too_much
 
-    def _passed(self, runs: int, share: float) -> Limit | None:
+    def _passed(self, runs: int, share: float, seconds: float = 0.0) -> Limit | None:
         cost = self.cost_of_run * (self.begun.total() + runs)
         if self._options.max_cost and round(cost, 9) > share * self._options.max_cost:
             return "cost"
-        if self._options.max_minutes and self.seconds >= share * 60 * self._options.max_minutes:
+        if self._options.max_minutes and self.seconds + seconds >= share * 60 * self._options.max_minutes:
             return "time"
         return None

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ledger.common.validation import Strict
 from ledger.core.verdicts import Moments
-from ledger.trial.analysis import claim_on
+from ledger.trial.analysis import claim_on, tasks_to_show
 from ledger.trial.design import PER_RUN, most_drawn
 from ledger.trial.skills import Skills
 
@@ -40,6 +40,11 @@ class Plan:
     detectable: float | None
     runs_for_any_verdict: int
     runs_for_15_points: int
+
+
+def budget_to_confirm(gain: float) -> int:
+    """The limit on runs at which a confirmation of three sets can show this gain, if it is steady."""
+    return round(3 * tasks_to_show(gain) / CONFIRMATION_SHARE)
 
 
 def plan(options: TrialOptions, skills: Skills, tasks: int) -> Plan:

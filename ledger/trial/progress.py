@@ -26,7 +26,7 @@ class Progress:
         self, record: Record, options: TrialOptions, plan: Plan, budget: Budget, say: Callable[[str], None]
     ) -> None:
         self._record, self._options, self._budget, self._say = record, options, budget, say
-        self._earlier, self._said_at, self._is_confirming = budget.over, 0.0, False
+        self._said_at, self._is_confirming = 0.0, False
         self._scored = sum(run.score is not None for run in record.runs)
         self._findings = [each and each.finding for each in record.verdicts()]
         for line in plan_as_text(plan).splitlines():
@@ -42,7 +42,7 @@ class Progress:
             self._scored += 1
             if self._scored == ALL_EQUAL and (warning := equal_results(self._record.runs)):
                 self._say(f"Warning: {warning}")
-        if over - self._earlier == FIRST_FEW and over < most:
+        if over - self._budget.earlier == FIRST_FEW and over < most:
             self._say(self._forecast())
         elif run.id.startswith(CONFIRMATION) and not self._is_confirming:
             self._is_confirming = True
@@ -65,7 +65,7 @@ class Progress:
 
     def _forecast(self) -> str:
         over, totals, options = self._budget.over, self._budget.totals, self._options
-        left, each = options.max_runs - over, self._budget.seconds / (over - self._earlier)
+        left, each = options.max_runs - over, self._budget.seconds_of_run
         if options.max_cost and self._budget.cost_of_run > 0:
             left = min(left, int(options.max_cost / self._budget.cost_of_run) - over)
         if options.max_minutes:

@@ -11,6 +11,7 @@ from ledger.rules.trial import goes_first
 from ledger.state.history import History
 from ledger.storage.location import Run
 from ledger.trial.agents import Agent, Job, JobResult
+from ledger.trial.analysis import tasks_to_show
 from ledger.trial.budget import Budget
 from ledger.trial.design import Design, round_size
 from ledger.trial.plan import Plan, TrialOptions, plan
@@ -135,6 +136,10 @@ class _Schedule:
         sets = [*dict.fromkeys([keep, everything, frozenset()])]
         so_far = confirmation_of(record.closed, keep, everything, self._useful_gain)
         if len(sets) < 2 or (so_far and so_far.is_decided):
+            return
+        # No run is spent on a confirmation that even the largest gain could not bring to a verdict.
+        played = sum(group[0].given == keep for group in groups_of(record.runs, CONFIRMATION))
+        if not self._budget.allows_confirmation(len(sets) * max(tasks_to_show(1.0) - played, 1)):
             return
         order = np.random.default_rng(self._options.seed).permutation(len(record.tasks)).tolist()
         closed, begun = (len(groups_of(runs, CONFIRMATION)) for runs in (record.closed, record.runs))

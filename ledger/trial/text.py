@@ -1,12 +1,14 @@
 """A trial's plan and results, for a terminal and for a pull request."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from ledger.common.console import printable
 from ledger.common.text import counted, table
+from ledger.core.verdicts import Finding
 from ledger.trial.analysis import SetComparison
-from ledger.trial.plan import Plan
+from ledger.trial.plan import Plan, budget_to_confirm
 from ledger.trial.results import Advice, SkillResult, TrialResults
 
 _COSTS = ("tokens", "cost", "seconds")
@@ -20,15 +22,22 @@ _ROLES: dict[Advice | None, str] = {
     "keep as a stand-in": "looks needless beside skills that are dropped, but helps without them.",
     "keep as a partner": "looks needless on average, but helps beside a skill that is kept.",
 }
+_VERBS: dict[Finding, tuple[str, str]] = {
+    "helps": ("helps", "help"),
+    "harms": ("harms", "harm"),
+    "negligible": ("is negligible", "are negligible"),
+    "undecided": ("is undecided", "are undecided"),
+}
 _MEANING = (
-    "Effects are in points of the score, averaged over the tasks and the other skills that were present."
+    "An effect is in points out of 100, averaged over the tasks and the other skills that were present. "
+    "A figure after ± is one standard error."
 )
 
 
 def plan_as_text(plan: Plan) -> str:
     parts = counted(plan.pairs, "pair")
     if plan.confirmation_runs:
-        parts += f", and {plan.confirmation_runs:,} runs to confirm the set to keep"
+        parts += f", and {plan.confirmation_runs:,} runs in reserve to confirm the set to keep"
     if plan.detectable is None:
         reach = (
             "Warning: this budget is too small to decide anything. Even a skill that settles every task "
@@ -57,25 +66,23 @@ def effect_in_points(effect: float | None, interval: tuple[float, float]) -> str
 
 
 def results_as_text(results: TrialResults) -> str:
+    """The answer comes first, then the evidence for it."""
     metric = _cost_metric(results)
     rows = [[each.id, *_cells(each, metric), each.advice or ""] for each in results.skills]
-    header = ["skill", "verdict", "effect", "95% interval", f"{metric} a run", "decided after", "advice"]
-    findings = "\n".join(map(printable, trial_findings(results)))
-    return "\n\n".join([table(header, rows), _MEANING, findings, _spent(results)])
+    header = ["skill", "verdict", "effect", "95% interval", f"added {metric}", "decided after", "advice"]
+    paragraphs = [
+        "\n".join(map(printable, [_tally(results), *_answer(results)])),
+        table(header, rows),
+        _MEANING.replace(". ", ".\n"),
+        "\n".join(map(printable, _remarks(results))),
+        _spent(results),
+    ]
+    return "\n\n".join(filter(None, paragraphs))
 
 
-def trial_findings(results: TrialResults) -> Iterator[str]:
+def trial_findings(results: TrialResults) -> list[str]:
     """Sentences on what the verdicts leave out. They hold the skills' names as they are."""
-    yield from (f"Warning: {each}" for each in results.warnings)
-    yield from (f"{' and '.join(each.skills)} {_together(each.effect)}" for each in results.interactions)
-    if results.keep is None:
-        found = ", ".join(results.regressions) or "none was shown"
-        yield f"Regressions since commit {(results.against or '')[:12]}: {found}."
-        return
-    kept = ", ".join(results.keep) or "none"
-    yield f"Keep {len(results.keep)} of {counted(len(results.skills), 'skill')}: {kept}."
-    yield from (f"{each.id} {_ROLES[each.advice]}" for each in results.skills if each.advice in _ROLES)
-    yield from _confirmed(results)
+    return [*_answer(results), *_remarks(results)]
 
 
 def results_as_markdown(results: TrialResults) -> str:
@@ -86,7 +93,7 @@ def results_as_markdown(results: TrialResults) -> str:
         "Verdict",
         "Effect",
         "95% interval",
-        f"{metric.capitalize()} a run",
+        f"Added {metric}",
         "Decided after",
     ]
     rows = [[_code(each.id), each.change or "", *_cells(each, metric)] for each in results.skills]
@@ -102,6 +109,34 @@ def results_as_markdown(results: TrialResults) -> str:
     lines = "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
     title = f"### Skills: {counted(found, 'regression') if found else 'no regression was shown'}"
     return "\n\n".join([title, lines, *notes])
+
+
+def _tally(results: TrialResults) -> str:
+    found = Counter(each.verdict for each in results.skills)
+    if found.keys() <= {"undecided"}:
+        return "No skill has a verdict yet, so none is known to help or to harm."
+    parts = [f"{found[name]:,} {verbs[found[name] > 1]}" for name, verbs in _VERBS.items() if found[name]]
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return f"Of {counted(len(results.skills), 'skill')}, {listed}."
+
+
+def _answer(results: TrialResults) -> Iterator[str]:
+    yield from (f"Warning: {each}" for each in results.warnings)
+    if results.keep is None:
+        found = ", ".join(results.regressions) or "none was shown"
+        yield f"Regressions since commit {(results.against or '')[:12]}: {found}."
+        return
+    kept = ", ".join(results.keep) or "none"
+    yield f"Keep {len(results.keep)} of {counted(len(results.skills), 'skill')}: {kept}."
+    if dropped := [each.id for each in results.skills if each.advice == "drop"]:
+        yield f"Drop {len(dropped)}: {', '.join(sorted(dropped))}."
+
+
+def _remarks(results: TrialResults) -> Iterator[str]:
+    yield from (f"{' and '.join(each.skills)} {_together(each.effect)}" for each in results.interactions)
+    yield from (f"{each.id} {_ROLES[each.advice]}" for each in results.skills if each.advice in _ROLES)
+    if results.keep is not None:
+        yield from _confirmed(results)
 
 
 def _points(share: float) -> str:
@@ -138,12 +173,16 @@ def _together(effect: float) -> str:
 def _confirmed(results: TrialResults) -> Iterator[str]:
     def line(other: str, found: SetComparison) -> str:
         gain = effect_in_points(found.kept - found.other, found.interval)
-        return f"It scored {found.kept:.0%}, and {other} {found.other:.0%}: {gain}, {found.verdict}."
+        return f"It scored {found.kept:.0%}, against {found.other:.0%} with {other}: {gain}, {found.verdict}."
 
     if not (confirmation := results.confirmation):
-        yield "This set has not been tried on fresh runs."
+        yield "The set to keep has not been tried on fresh runs."
+        if results.plan:
+            yield "The runs in reserve for that were too few to reach a verdict, so they were not spent."
+            if results.plan.max_runs < (enough := budget_to_confirm(0.3)):
+                yield f"With --max-runs {enough}, they could show a steady gain of 30 points."
         return
-    yield f"This set was tried on {counted(confirmation.runs, 'fresh run')}."
+    yield f"The set to keep was tried on {counted(confirmation.runs, 'fresh run')}."
     if confirmation.against_all:
         yield line("all the skills", confirmation.against_all)
         if confirmation.against_all.verdict == "harms":

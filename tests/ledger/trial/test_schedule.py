@@ -12,6 +12,7 @@ from ledger.state.history import History
 from ledger.storage.store import Store
 from ledger.trial import schedule
 from ledger.trial.results import read_results
+from ledger.trial.text import results_as_text
 from tests.ledger.trial.helpers import Scripted, scripted_trial, write_inputs, write_skill
 from tests.support import as_json, assert_verifies, candidate, checks, cli, events, open_ledger
 
@@ -67,7 +68,7 @@ def test_an_interrupted_trial_goes_on_to_the_same_end_whatever_order_runs_finish
     write_inputs("good", "bad", "idle")
     whole = scripted_trial(Scripted(steady), "whole", max_runs=40)
     played = []
-    for stop_after in 3, 7, 27:
+    for stop_after in 3, 7, 23:
         with pytest.raises(KeyboardInterrupt):
             scripted_trial(agent := Scripted(steady, 4, stop_after, finishes_last_first=True), max_runs=40)
         played += agent.played
@@ -79,31 +80,38 @@ def test_an_interrupted_trial_goes_on_to_the_same_end_whatever_order_runs_finish
     assert_verifies("run")
 
 
-def test_a_larger_budget_goes_on_and_the_confirmation_keeps_to_a_tenth():
-    write_inputs("one", "two")
-    for max_runs, new, confirming in (40, 40, 4), (40, 0, 4), (20, 0, 4), (60, 20, 6):
-        agent = Scripted(coin)
-        assert scripted_trial(agent, max_runs=max_runs).stopped == "runs"
-        assert len(agent.played) == new
-        assert sum(each.group.startswith("c") for each in events("run", "finished")) == confirming
+def test_a_larger_budget_goes_on_and_a_confirmation_is_made_only_if_its_tenth_can_decide():
+    write_inputs("good", "bad")
+
+    def confirming(max_runs):
+        results = scripted_trial(Scripted(steady), max_runs=max_runs)
+        assert results.keep == ["good"]
+        return sum(each.group.startswith("c") for each in events("run", "finished")), results_as_text(results)
+
+    runs, said = confirming(239)
+    assert runs == 0 and "With --max-runs 570, they could show a steady gain of 30 points." in said
+    assert said.startswith("Of 2 skills, 1 helps and 1 harms.\nKeep 1 of 2 skills: good.\nDrop 1: bad.\n\n")
+    assert [confirming(max_runs)[0] for max_runs in (240, 240, 20, 270)] == [24, 24, 24, 27]
+    assert "against 60% with all the skills: +40.0 points" in (said := confirming(570)[1])
+    assert "undecided" not in said
 
 
 def test_limits_on_cost_and_time_stop_it(monkeypatch):
     write_inputs("one", "two")
     results = scripted_trial(Scripted(steady), "paid", max_cost=10)
-    assert (results.stopped, results.totals["cost"], results.confirmation.runs) == ("cost", 10, 2)
+    assert (results.stopped, results.totals["cost"], results.confirmation) == ("cost", 9, None)
     with pytest.raises(LedgerError, match="the runs report none"):
         scripted_trial(Scripted(coin), "unpaid", max_cost=10)
     agent = Scripted(coin, jobs=1)
     monkeypatch.setattr(time, "monotonic", lambda: 6.0 * len(agent.played))
     results = scripted_trial(agent, max_minutes=2)
-    assert (results.stopped, results.runs) == ("time", 20)
+    assert (results.stopped, results.runs) == ("time", 18)
 
 
 def test_a_run_that_reports_no_cost_is_taken_to_cost_what_the_others_do():
     write_inputs("one")
     agent = Scripted(lambda job: {"score": 1, "metrics": {"cost": 1}} if job.skills else 0, jobs=1)
-    assert scripted_trial(agent, max_cost=10).stopped == "cost" and len(agent.played) == 10
+    assert scripted_trial(agent, max_cost=10).stopped == "cost" and len(agent.played) == 8
 
 
 def test_a_hopeless_budget_is_named_first_and_equal_results_give_a_warning():
@@ -111,7 +119,7 @@ def test_a_hopeless_budget_is_named_first_and_equal_results_give_a_warning():
     said = []
     assert scripted_trial(Scripted(coin), "tiny", said, max_runs=6).plan.detectable is None
     assert "too small to decide anything" in said[1]
-    for runs, warnings in (28, 0), (32, 1):
+    for runs, warnings in (28, 0), (34, 1):
         assert len(scripted_trial(Scripted(lambda job: 0), "run", said, max_runs=runs).warnings) == warnings
         assert sum("all 30 runs had the same score, 0" in line for line in said) == warnings
 
