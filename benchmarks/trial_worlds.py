@@ -11,7 +11,7 @@ from scipy.special import expit, stdtr
 from ledger.core.settings import Settings
 from ledger.core.verdicts import NO_VERDICT, Evidence, Moments, Verdict
 from ledger.rules import verdicts
-from ledger.rules.confidence import Observation, moments_of, total
+from ledger.rules.confidence import EffectObservation, moments_of, total
 from ledger.rules.evidence import Span
 from ledger.rules.observations import adjusted
 from ledger.rules.trial import goes_first
@@ -134,7 +134,7 @@ class Judge:
         self.verdicts = [NO_VERDICT] * skills
 
     def add(self, planned: list[Pair], scores: Floats) -> None:
-        found: dict[int, list[Observation]] = {}
+        found: dict[int, list[EffectObservation]] = {}
         for pair, (one, other) in zip(planned, scores.tolist(), strict=True):
             drawn = zip(pair.drawn, pair.first, pair.offsets, strict=True)
             for skill, is_first, offset in compress(drawn, pair.counts):

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 from ledger.common.locking import Lock
 from ledger.core import events as ev
-from ledger.core.evaluation import SplitScore, split_scores, standing
+from ledger.core.evaluation import SplitScore, counted_results, split_scores
 from ledger.core.settings import Settings
 from ledger.errors import NoSuchRun
 from ledger.guards.credentials import scrubbed
@@ -85,7 +85,9 @@ class Reader:
     def scores(self, evaluation: str, splits: Collection[str]) -> tuple[list[SplitScore], dict[str, str]]:
         """An evaluation's results by split and mode, and by task id why episodes could not be played."""
         results = self._history.results()
-        results = standing(each for each in results if each.evaluation == evaluation and each.split in splits)
+        results = counted_results(
+            each for each in results if each.evaluation == evaluation and each.split in splits
+        )
         lost = {each.task_id or "": each.problem for each in results if isinstance(each, ev.EpisodeUnplayed)}
         texts = contents(self._store, lost.values())
         return split_scores(results), {task: texts.get(digest, b"").decode() for task, digest in lost.items()}

@@ -14,7 +14,7 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(slots=True)
-class _Call:
+class _QueuedJob:
     job: Callable[[Any], object]
     result: object = None
     error: Exception | None = None
@@ -32,7 +32,7 @@ class Batcher(Generic[_Batch]):
 
     def __init__(self, lock: Lock, batch: Callable[[], AbstractContextManager[_Batch]]) -> None:
         self._lock, self._batch = lock, batch
-        self._waiting: list[_Call] = []
+        self._waiting: list[_QueuedJob] = []
         self._turn, self._is_led = Condition(), False
 
     def run(self, job: Callable[[_Batch], _Result]) -> _Result:
@@ -41,7 +41,7 @@ class Batcher(Generic[_Batch]):
     def run_all(self, jobs: Sequence[Callable[[_Batch], _Result]]) -> list[_Result | Exception]:
         """Each job's result or error, once their batch is committed. The caller must not hold the lock."""
         self._lock.owner.require()
-        calls, leads = [*map(_Call, jobs)], False
+        calls, leads = [*map(_QueuedJob, jobs)], False
         try:
             with self._turn:
                 self._waiting += calls

@@ -36,7 +36,7 @@ class SplitScore:
     mean_score: float | None
 
 
-def standing(results: Iterable[Result]) -> list[Result]:
+def counted_results(results: Iterable[Result]) -> list[Result]:
     """Without the failures to play that were made good later, or only repeated."""
     played, unplayed = [], {}
     for result in results:
@@ -66,7 +66,7 @@ def scenario_outcomes(results: Iterable[Result]) -> dict[tuple[str, int], bool]:
 def split_scores(results: Iterable[Result]) -> list[SplitScore]:
     """The results of one evaluation, or of one step's validation, by split and mode."""
     parts: dict[tuple[str, Mode], list[Result]] = defaultdict(list)
-    for result in standing(results):
+    for result in counted_results(results):
         parts[result.split, result.mode].append(result)
     return [_split_score(split, mode, members) for (split, mode), members in sorted(parts.items())]
 

@@ -396,7 +396,7 @@ class OutcomeReported(_LifecycleEvent):
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class StoredTurn:
     """What `speaker` was shown and given, and what it replied. With no pieces, it saw only the task.
 
     What it was shown is in pieces, such as messages. It `repeats` so many of the last turn's, whose reply is
@@ -421,7 +421,7 @@ class TranscriptKept(_Event):
 
     kind = "transcript"
     episode: Name
-    turns: tuple[Turn, ...]
+    turns: tuple[StoredTurn, ...]
 
     def shown(self) -> list[tuple[Digest, ...]]:
         """All the pieces of each turn."""

@@ -59,7 +59,7 @@ def calibrated_rules(settings: Settings) -> Rules:
         "that stay valid however often they are read.",
         measures="skill",
         appraise=calibrated.appraise,
-        select=allocation.select_for_trial,
+        select=allocation.select_for_learning,
         select_for_use=allocation.select_for_use,
         depth=selection.candidates_only,
         reserve=assignment.reserve_one_unaided,

@@ -18,7 +18,7 @@ OPTIMISM, LEAST_TO_BEAT = 0.7, 0.15
 """A skill is worth a try if its mean plus so many sd is above this, and would rank it among those in use."""
 
 
-def select_for_trial(matches: Sequence[Match], pool: Pool, settings: Settings) -> list[Selected]:
+def select_for_learning(matches: Sequence[Match], pool: Pool, settings: Settings) -> list[Selected]:
     """The proven skills, those that could be among the best, one newcomer, and those whose turn it is.
 
     One group tests them all, so injecting many seldom learns more than injecting few often, at the same risk.

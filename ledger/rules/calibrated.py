@@ -48,12 +48,12 @@ _SUMS = ("W", "S", "I", "G", "n", "c")
 
 
 def tally_like_with_like(
-    trials: Iterable[AssignedEpisode], level: Level, unaided: Unaided
+    assigned: Iterable[AssignedEpisode], level: Level, unaided: Unaided
 ) -> tuple[Arms, ...]:
     """Episodes are compared only if they had the same chance, which sets a reserved one apart."""
     by_chance: defaultdict[float, list[AssignedEpisode]] = defaultdict(list)
-    for trial in trials:
-        by_chance[trial.assignment.probability].append(trial)
+    for each in assigned:
+        by_chance[each.assignment.probability].append(each)
     return tuple(
         arms for _, alike in sorted(by_chance.items()) for arms in tally_by_group(alike, level, unaided)
     )

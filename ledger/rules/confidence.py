@@ -17,7 +17,7 @@ STAKES = {0.95: 0.25, 0.75: 0.2, 0.5: 0.2, 0.3: 0.17, 0.15: 0.09, 0.06: 0.05, 0.
 """Each with its share of the error rate. High stakes suit quiet scores and large effects."""
 
 
-class Observation(NamedTuple):
+class EffectObservation(NamedTuple):
     """`value` is from -1 to 1, and its mean is `weight` times the skill's effect on these episodes."""
 
     value: float
@@ -35,7 +35,7 @@ def share_of(first: int, count: int = 1) -> float:
     return (1 / sqrt(first + 1) - 1 / sqrt(first + count + 1)) / count
 
 
-def moments_of(observations: Iterable[Observation]) -> Moments:
+def moments_of(observations: Iterable[EffectObservation]) -> Moments:
     episodes, weight, first, second, third, above, below = Moments()
     for value, own_weight, own_episodes in observations:
         square = value * value

@@ -25,19 +25,19 @@ def reserve_second_half(place: int, size: int) -> Reserved | None:
     return "both" if place >= size // 2 else None
 
 
-def tally_credits(trials: Sequence[AssignedEpisode], level: Level, unaided: Unaided) -> tuple[Arms, ...]:
+def tally_credits(assigned: Sequence[AssignedEpisode], level: Level, unaided: Unaided) -> tuple[Arms, ...]:
     """A credit for each group at task level, and for each episode that was given the skill at step level."""
     by_group = {
         arms.group: arms._replace(withheld=len(control), withheld_wins=sum(control))
         if (control := unaided.get(arms.group))
         else arms
-        for arms in tally_by_group(trials, level, unaided)
+        for arms in tally_by_group(assigned, level, unaided)
     }
     if level == "task":
         return tuple(by_group.values())
     return tuple(
         by_group[episode.group]._replace(treated=1, treated_wins=episode.effective_score)
-        for assignment, episode in trials
+        for assignment, episode in assigned
         if assignment.injected
     )
 

@@ -16,7 +16,7 @@ from ledger.core.events import (
 from ledger.core.families import family_key
 from ledger.core.verdicts import AwaitedObservation, Block, Evidence, Moments, Monitor
 from ledger.rules import observations
-from ledger.rules.confidence import Observation, log, lower_bound, moments_of, negated, share_of, total
+from ledger.rules.confidence import EffectObservation, log, lower_bound, moments_of, negated, share_of, total
 from ledger.rules.types import COHORT_PREFIX, AssignedEpisode
 
 WINDOW = 4.0
@@ -109,7 +109,7 @@ def observed(
     skill: str, evidence: Evidence, arrivals: Arrivals, step: int, *, is_only_span: bool = False
 ) -> EvidenceAdded | None:
     """What the arrivals add to the evidence, if anything. The event still lacks its verdict."""
-    found: defaultdict[tuple[int, str], list[Observation]] = defaultdict(list)
+    found: defaultdict[tuple[int, str], list[EffectObservation]] = defaultdict(list)
     late: defaultdict[str, list[AssignedEpisode]] = defaultdict(list)
     for each in arrivals.finished:
         if each.episode.late:

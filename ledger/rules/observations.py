@@ -8,7 +8,7 @@ from math import fsum
 from ledger.core.events import SkillAssigned
 from ledger.core.verdicts import AwaitedObservation
 from ledger.rules.assignment import keyed_uniform
-from ledger.rules.confidence import Observation
+from ledger.rules.confidence import EffectObservation
 from ledger.rules.types import COHORT_PREFIX, AssignedEpisode
 
 PRIOR_MEAN = (0.5, 1.0)
@@ -19,7 +19,7 @@ Mean = tuple[float, float]
 """A mean score, and the weight behind it."""
 
 
-def of_group(episodes: Sequence[AssignedEpisode]) -> Observation | None:
+def of_group(episodes: Sequence[AssignedEpisode]) -> EffectObservation | None:
     """The difference in score between episodes with and without the skill that had the same chance of it."""
     strata: defaultdict[float, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
     for assignment, episode in episodes:
@@ -34,15 +34,15 @@ def of_group(episodes: Sequence[AssignedEpisode]) -> Observation | None:
     return adjusted(fsum(gains) / fsum(weights), first.weight, first.offset, size) if size else None
 
 
-def adjusted(difference: float, weight: float, offset: float, episodes: int) -> Observation:
+def adjusted(difference: float, weight: float, offset: float, episodes: int) -> EffectObservation:
     """An offset whose mean is 0 lowers the noise. A group that counts for less leaves room for one."""
     room = 1 / weight - 1
-    return Observation(weight * (difference - min(max(offset, -room), room)), weight, episodes)
+    return EffectObservation(weight * (difference - min(max(offset, -room), room)), weight, episodes)
 
 
 def of_traffic(
     step: int, family: str, episodes: Sequence[tuple[SkillAssigned, float | None, bool]], mean: Mean
-) -> tuple[list[Observation], dict[str, AwaitedObservation], Mean]:
+) -> tuple[list[EffectObservation], dict[str, AwaitedObservation], Mean]:
     """The observations of one step and family, those that are awaited, and the mean after them.
 
     Each episode comes with its score, if it has one, and with whether that came before its step closed. Only
@@ -56,7 +56,7 @@ def of_traffic(
         if score is None:
             awaited[assignment.episode] = AwaitedObservation(step, family, lesser, slope, expected[0])
             continue
-        observations.append(Observation(slope * (score - expected[0]), lesser))
+        observations.append(EffectObservation(slope * (score - expected[0]), lesser))
         moved = _moved(mean, score, slope * slope)
         if is_prompt:
             expected = moved if expected is mean else _moved(expected, score, slope * slope)
@@ -69,20 +69,20 @@ def awaited_group(step: int, family: str) -> AwaitedObservation:
     return AwaitedObservation(step, family, weight=1.0, slope=2.0, expected=0.5)
 
 
-def of_awaited(awaited: AwaitedObservation, episodes: Sequence[AssignedEpisode]) -> Observation | None:
+def of_awaited(awaited: AwaitedObservation, episodes: Sequence[AssignedEpisode]) -> EffectObservation | None:
     first = episodes[0].episode
     is_alone = first.group.startswith(COHORT_PREFIX)
     return _filled(awaited, first.effective_score) if is_alone else of_group(episodes)
 
 
-def _filled(awaited: AwaitedObservation, score: float) -> Observation:
-    return Observation(awaited.slope * (score - awaited.expected), awaited.weight)
+def _filled(awaited: AwaitedObservation, score: float) -> EffectObservation:
+    return EffectObservation(awaited.slope * (score - awaited.expected), awaited.weight)
 
 
-def at_worst(awaited: Iterable[AwaitedObservation], sign: int) -> Iterator[Observation]:
+def at_worst(awaited: Iterable[AwaitedObservation], sign: int) -> Iterator[EffectObservation]:
     """The least that `sign` times each observation can turn out to be."""
     for each in awaited:
-        yield Observation(min(sign * _filled(each, score).value for score in (0, 1)), each.weight)
+        yield EffectObservation(min(sign * _filled(each, score).value for score in (0, 1)), each.weight)
 
 
 def _moved(mean: Mean, score: float, weight: float) -> Mean:

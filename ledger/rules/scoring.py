@@ -16,9 +16,9 @@ PORTABLE = Context(prec=25, Emin=MIN_EMIN, Emax=MAX_EMAX)
 """For powers and exponentials. As floats, their last bits differ between machines, and `verify` is exact."""
 
 
-def tally_by_group(trials: Iterable[AssignedEpisode], level: Level, unaided: Unaided) -> tuple[Arms, ...]:
+def tally_by_group(assigned: Iterable[AssignedEpisode], level: Level, unaided: Unaided) -> tuple[Arms, ...]:
     outcomes: defaultdict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for assignment, episode in trials:
+    for assignment, episode in assigned:
         outcomes[episode.group][assignment.injected].append(episode.effective_score)
     return tuple(
         Arms(group, len(treated), fsum(treated), len(withheld), fsum(withheld), _interior(treated + withheld))

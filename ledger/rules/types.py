@@ -134,10 +134,11 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Admission:
-    """`tests` are given the skills admitted so far in the step, and the nearest rival's similarity.
+    """`tests` gives the conditions that a candidate must meet, each under the name of the rule that rejects.
 
-    The first is None in an import, and the second with no rival. They are named by the rule that rejects.
-    With `tries_corrections`, a benched or banned skill is a rival only of its own text.
+    It takes the number of skills admitted so far in the step, which is None in an import, and the similarity
+    of the nearest skill that could block the candidate, which is None if there is none. With
+    `tries_corrections`, a benched or banned skill blocks only its own text, and not its near-duplicates.
     """
 
     rule: str
@@ -202,8 +203,7 @@ class Rules:
 
     `measures` says what a utility is that of. `depth` is the number of nearest skills that `select` needs,
     among general skills or others. `select_for_use` serves evaluation, where nothing is learned.
-    `reserve` is given an episode's place in its group, and the
-    group's size. `guarantee` is in plain words.
+    `reserve` is given an episode's place in its group, and the group's size. `guarantee` is in plain words.
     """
 
     settings: Settings

@@ -125,23 +125,23 @@ def _discount(library: Library, facts: Facts, rules: Rules) -> float:
 
 def _track(library: Library, facts: Facts, discount: float, rules: Rules) -> Iterator[ev.StatisticsUpdated]:
     episodes = {episode.episode: episode for episode in facts.episodes}
-    trials: defaultdict[str, list[AssignedEpisode]] = defaultdict(list)
+    assigned: defaultdict[str, list[AssignedEpisode]] = defaultdict(list)
     for assignment in facts.assignments:
         if assignment.draw != "paired":  # it compares two versions, and not a skill with its absence
-            trials[assignment.skill].append(AssignedEpisode(assignment, episodes[assignment.episode]))
+            assigned[assignment.skill].append(AssignedEpisode(assignment, episodes[assignment.episode]))
     unaided: defaultdict[str, list[float]] = defaultdict(list)
     for episode in facts.episodes:
         if episode.reserved == "both":
             unaided[episode.group].append(episode.effective_score)
     keeps_metrics = rules.version > 1 and rules.measures == "skill"
-    for name in library.in_order(filter(library.members.__contains__, trials)):
+    for name in library.in_order(filter(library.members.__contains__, assigned)):
         skill = library.members[name]
-        arms = rules.scoring.tally(trials[name], skill.level, unaided)
+        arms = rules.scoring.tally(assigned[name], skill.level, unaided)
         discounted = rules.scoring.discount(skill.statistics, discount)
         if rules.carried_over:
             discounted = rules.carried_over(discounted, skill.level)
         statistics = rules.scoring.update(discounted, skill.level, arms, rules.settings)
-        metrics = updated_sums(skill.metrics, trials[name]) if keeps_metrics else {}
+        metrics = updated_sums(skill.metrics, assigned[name]) if keeps_metrics else {}
         yield ev.StatisticsUpdated(skill=name, arms=arms, statistics=statistics, metrics=metrics)
 
 

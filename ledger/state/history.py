@@ -24,16 +24,16 @@ class RecordedAct(NamedTuple):
     proposals: list[ev.SkillProposed]
 
 
-class _Span(NamedTuple):
+class _SetAside(NamedTuple):
     first: int
     last: int
     first_step: int
 
 
-def _united(marks: Iterable[ev.StepsSetAside]) -> list[_Span]:
+def _united(marks: Iterable[ev.StepsSetAside]) -> list[_SetAside]:
     """The marks' spans, in order and apart. Only those of one step can overlap."""
-    united: list[_Span] = []
-    for span in sorted(_Span(*each, mark.first_step) for mark in marks for each in mark.spans):
+    united: list[_SetAside] = []
+    for span in sorted(_SetAside(*each, mark.first_step) for mark in marks for each in mark.spans):
         if united and span.first <= united[-1].last:
             united[-1] = united[-1]._replace(last=max(span.last, united[-1].last))
         else:

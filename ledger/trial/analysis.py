@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ledger.core.verdicts import Finding, Moments, Verdict
-from ledger.rules.confidence import Observation, moments_of
+from ledger.rules.confidence import EffectObservation, moments_of
 from ledger.rules.evidence import Span
 from ledger.rules.verdicts import ERROR_RATE, Claim, finding
 from ledger.trial.design import Flags, Floats, Pairs
@@ -90,7 +90,7 @@ def to_keep(
 
 def compare(scores: Sequence[tuple[float, float]], useful_gain: float) -> SetComparison:
     """Each task's score with the set to keep, and with the other set."""
-    known = moments_of(Observation(kept - other) for kept, other in scores)
+    known = moments_of(EffectObservation(kept - other) for kept, other in scores)
     interval = claim_on(known, 1.0).interval(1)
     kept, other = (round(fmean(each), 4) for each in zip(*scores, strict=True))
     return SetComparison(kept, other, interval, finding(interval, useful_gain))

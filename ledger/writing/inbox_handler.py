@@ -66,7 +66,7 @@ class InboxHandler:
                 request = Request(act="deny", author=_GUARDS_AUTHOR, reason=reason, pattern=pattern)
                 yield _commit(request, self._writer.library.step)
 
-    def standing(self) -> list[Commit]:
+    def repeated_acts(self) -> list[Commit]:
         if not self._orders.concern_skills():
             return []
         library = self._writer.library

@@ -66,12 +66,14 @@ def keep(batch: Batch, transcripts: Mapping[str, Sequence[Turn]]) -> None:
     ]
 
 
-def _sealed(turns: Sequence[Turn], seal: Callable[[str], ev.Digest]) -> Iterator[ev.Turn]:
+def _sealed(turns: Sequence[Turn], seal: Callable[[str], ev.Digest]) -> Iterator[ev.StoredTurn]:
     last: Sequence[str] = ()
     for turn in turns:
         repeats = sum(takewhile(bool, map(str.__eq__, last, turn.pieces)))
         new, errors = tuple(map(seal, turn.pieces[repeats:])), seal(turn.errors) if turn.errors else None
-        yield ev.Turn(seal(turn.reply), new, repeats, tuple(turn.skills), turn.speaker, errors, turn.status)
+        yield ev.StoredTurn(
+            seal(turn.reply), new, repeats, tuple(turn.skills), turn.speaker, errors, turn.status
+        )
         last = [*turn.pieces, turn.reply]
 
 

@@ -142,7 +142,7 @@ class Writer:
         require_clean_names(commit.step, commit.events)
         with self._transaction():
             self._stage_closing(commit, time)
-            self._stage_standing()
+            self._stage_repeated_acts()
             erased = self._keep_erased(commit)
         if erased:
             self.forget_texts()
@@ -170,7 +170,7 @@ class Writer:
         require_clean_names(commit.step, commit.events)
         with self._transaction():
             self._stage(commit)
-            self._stage_standing()
+            self._stage_repeated_acts()
         return commit.events
 
     def record_checkpoint(self, name: str) -> None:
@@ -231,7 +231,7 @@ class Writer:
                     self._stage(Commit(step, [act, *self._decided(decide_import, facts.add([act]))]))
                 elif act.erased:
                     self._stage(Commit(step, [act.model_copy(update={"skill": None})]))
-            self._stage_standing()
+            self._stage_repeated_acts()
         self._end_groups()
         history = History(self.store)
         self.open_step = Facts().add(history.facts_of(step + 1))
@@ -295,8 +295,8 @@ class Writer:
         if snapshots.is_due(self.library, self._work):
             commit.snapshot, self._work = snapshots.dump(self.library), 0
 
-    def _stage_standing(self) -> None:
-        self._stage(*self.inbox.standing())
+    def _stage_repeated_acts(self) -> None:
+        self._stage(*self.inbox.repeated_acts())
 
     def _end_groups(self) -> None:
         self._plays_groups = False

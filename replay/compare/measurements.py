@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ledger.core import events as ev
-from ledger.core.evaluation import Result, SplitScore, split_scores, standing
+from ledger.core.evaluation import Result, SplitScore, counted_results, split_scores
 from ledger.state.history import History
 
 OF_PLAY = "evaluation."
@@ -69,7 +69,7 @@ def compared_run(history: History) -> ComparedRun:
     assert run is not None
     validations: dict[int, list[Result]] = defaultdict(list)
     evaluations: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in standing(history.results()):
+    for result in counted_results(history.results()):
         (
             evaluations[result.evaluation, result.split] if result.evaluation else validations[result.step]
         ).append(result)

@@ -95,7 +95,7 @@ LARGE = Pool(size=500, step=1)
 
 
 def shares(matches, pool=LARGE):
-    return {each.skill: each.share for each in allocation.select_for_trial(matches, pool, SETTINGS)}
+    return {each.skill: each.share for each in allocation.select_for_learning(matches, pool, SETTINGS)}
 
 
 def test_a_large_pool_tries_a_newcomer_and_those_that_could_be_among_the_best():

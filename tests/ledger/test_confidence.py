@@ -13,14 +13,14 @@ from pytest import approx
 from ledger.core.events import EpisodeFinished, SkillAssigned
 from ledger.core.verdicts import AwaitedObservation, Moments
 from ledger.rules import evidence, observations, verdicts
-from ledger.rules.confidence import STAKES, Observation, least_sum, moments_of, share_of, total
+from ledger.rules.confidence import STAKES, EffectObservation, least_sum, moments_of, share_of, total
 from ledger.rules.types import AssignedEpisode
 
 VALUES = st.lists(st.floats(-1, 1), min_size=1, max_size=30)
 
 
 def span_of(values, awaited=(), times=1):
-    known = total([moments_of(map(Observation, values))] * times)
+    known = total([moments_of(map(EffectObservation, values))] * times)
     low, high = (moments_of(observations.at_worst(awaited, sign)) for sign in (1, -1))
     return evidence.Span(1, 1.0, known, low, high)
 
