@@ -21,8 +21,9 @@ from benchmarks.timing import child_cpu_seconds, parsed
 from ledger.state.history import History
 from ledger.storage.store import Store
 from replay.sql.audit import AUDITS, audit_query
-from replay.sql.connection import VIEWS, connect
+from replay.sql.connection import connect
 from replay.sql.engine import literal
+from replay.sql.reference import VIEWS
 
 _Key = TypeVar("_Key")
 _Action = Callable[[], object]

@@ -16,7 +16,7 @@ def sql_command(options: argparse.Namespace) -> None:
 
 
 def views_command(options: argparse.Namespace) -> None:
-    """List the SQL views and their columns, or export them to Parquet."""
+    """Describe the SQL views and their columns, or export them to Parquet."""
     from replay.sql import commands
 
     commands.views(options)
@@ -41,6 +41,7 @@ def add_sql_commands(commands: console.Commands) -> None:
     sql.add_argument("query", metavar="QUERY", help="one SELECT, or - to read it from standard input")
     sql.add_argument("--format", choices=FORMATS, help="by default as --out ends, or else a table")
     sql.add_argument("--out", type=Path, metavar="FILE", help="write the result to this file")
+    views.add_argument("view", metavar="VIEW", nargs="?", help="only this one, with its columns' meanings")
     views.add_argument("--export", type=Path, metavar="FOLDER", help="write each view there, as Parquet")
     audit.add_argument("--only", action="append", metavar="NAME", help="only this audit; can be repeated")
     audit.add_argument("--show-sql", action="store_true", help="print the audits' SQL instead of running it")

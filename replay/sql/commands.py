@@ -17,11 +17,12 @@ from ledger.errors import LedgerError
 from ledger.storage.location import locate
 from replay.destination import replaceable
 from replay.sql.audit import AUDITS, AuditResult, audit, audit_query
-from replay.sql.connection import VIEWS, connect
+from replay.sql.connection import connect
 from replay.sql.engine import Connection
 from replay.sql.errors import explained
 from replay.sql.output import WRITERS, as_table
 from replay.sql.query import Query
+from replay.sql.reference import SHARED_MEANINGS, VIEWS, no_such_view
 
 _INDENT = "    "
 _EVIDENCE_ROWS = 5
@@ -30,8 +31,10 @@ _MAY_READ_TRANSCRIPTS = re.compile(r"turns|reflections|show|schema|duckdb_|sqlit
 
 class ViewDescription(TypedDict):
     view: str
+    description: str
     rows: int
     columns: dict[str, str]
+    meanings: dict[str, str]
     file: NotRequired[str]
 
 
@@ -60,17 +63,21 @@ def views(options: argparse.Namespace) -> None:
     target: Path | None = options.export
     if target and target.exists() and not target.is_dir():
         raise LedgerError(f"Cannot export to {target}: it is not a folder.")
+    if options.view and options.view not in VIEWS:
+        raise LedgerError(no_such_view(options.view))
+    names = [options.view] if options.view else list(VIEWS)
     with _staging(target) as folder, _connect(options, Path(folder)) as connection, explained(connection):
-        described = [_described(connection, view) for view in VIEWS]
+        described = [_described(connection, view) for view in names]
         if target:
-            files = {view: replaceable(target / f"{view}.parquet", locate(options.run)) for view in VIEWS}
-            for view in VIEWS:
+            files = {view: replaceable(target / f"{view}.parquet", locate(options.run)) for view in names}
+            for view in names:
                 Query(connection, f"FROM {view}").write_parquet(Path(folder, view))
             target.mkdir(exist_ok=True)
             for each in described:
                 publish(Path(folder, each["view"]), files[each["view"]])
                 each["file"] = str(target / f"{each['view']}.parquet")
-    console.show(described, lambda each: "\n".join(map(_view_as_text, each)), options.json)
+    as_text = _files_as_text if target else _columns_as_text if options.view else _views_as_text
+    console.show(described, as_text, options.json)
 
 
 def audits(options: argparse.Namespace) -> int:
@@ -126,14 +133,33 @@ def _staging(target: Path | None) -> TemporaryDirectory[str]:
 
 def _described(connection: Connection, view: str) -> ViewDescription:
     [(rows,)] = connection.execute(f"SELECT count(*) FROM {view}").fetchall()
-    return {"view": view, "rows": rows, "columns": Query(connection, f"FROM {view}").columns()}
+    columns, (description, meanings) = Query(connection, f"FROM {view}").columns(), VIEWS[view]
+    meanings = {name: (SHARED_MEANINGS | meanings)[name] for name in columns}
+    return {"view": view, "description": description, "rows": rows, "columns": columns, "meanings": meanings}
 
 
-def _view_as_text(view: ViewDescription) -> str:
-    heading = f"{view['view']} ({counted(view['rows'], 'row')})"
-    if "file" in view:
-        return f"{heading}: {console.printable(view['file'])}"
-    return f"{heading}\n{wrapped(', '.join(view['columns']), _INDENT)}"
+def _heading(view: ViewDescription) -> str:
+    return f"{view['view']} ({counted(view['rows'], 'row')})"
+
+
+def _files_as_text(views: list[ViewDescription]) -> str:
+    return "\n".join(f"{_heading(view)}: {console.printable(view['file'])}" for view in views)
+
+
+def _views_as_text(views: list[ViewDescription]) -> str:
+    lines = []
+    for view in views:
+        columns = f"Columns: {', '.join(view['columns'])}"
+        lines += _heading(view), wrapped(view["description"], _INDENT), wrapped(columns, _INDENT)
+    return "\n".join([*lines, "", "`replay views RUN VIEW` gives each column's type and meaning."])
+
+
+def _columns_as_text(views: list[ViewDescription]) -> str:
+    [view] = views
+    lines = [_heading(view), wrapped(view["description"], ""), ""]
+    for name, type_ in view["columns"].items():
+        lines += f"{name} {type_}", wrapped(view["meanings"][name], _INDENT)
+    return "\n".join(lines)
 
 
 def _audits_as_text(results: list[AuditResult]) -> str:

@@ -12,12 +12,6 @@ from replay.sql import cache
 from replay.sql.engine import Connection, interruptible, open_database, script, seal
 from replay.sql.texts import load_texts, load_transcripts
 
-VIEWS = (
-    *("events", "steps", "skills", "family_verdicts", "metric_effects", "episodes", "unfinished"),
-    *("assignments", "comparisons", "statistics", "transitions", "evaluations", "costs", "settings"),
-    *("turns", "reflections"),
-)
-
 
 def connect(
     run: Run,
@@ -27,7 +21,7 @@ def connect(
     writable: Path | None = None,
     transcripts: bool = True,
 ) -> duckdb.DuckDBPyConnection:
-    """The run's closed steps as they stand now, in the views that docs/sql.md describes.
+    """The run's closed steps as they stand now, in the views that `replay views` describes.
 
     `set_aside` adds the steps that were set aside. `rebuild` reads the whole ledger, whatever is cached.
     Without `transcripts` it lacks the views `turns` and `reflections`, and need not read their texts.

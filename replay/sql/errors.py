@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import duckdb
 
 from ledger.errors import Halted, LedgerError, suggestion
-from replay.sql.connection import VIEWS
 from replay.sql.engine import Connection, interruptible
 from replay.sql.query import ONLY_READS, Query
+from replay.sql.reference import VIEWS, no_such_view
 
 _NO_VIEW = re.compile(r"Table with name (.*) does not exist")
 _NO_COLUMN = re.compile(r'(?:Referenced column|have a column named|Error: Column) "(.*?)"(?! must)')
@@ -31,8 +31,7 @@ def explained(connection: Connection, query: str = "") -> Iterator[None]:
 def _in_one_line(message: str, connection: Connection, query: str) -> str:
     message = message.partition("\n\nLINE ")[0]
     if view := _NO_VIEW.search(message):
-        hint = suggestion(view[1], VIEWS) or f" There are: {', '.join(VIEWS)}."
-        return f"There is no view {view[1]!r}.{hint}"
+        return no_such_view(view[1])
     if column := _NO_COLUMN.search(message):
         named = set(VIEWS).intersection(re.findall(r"\w+", query.lower()))
         known = {name for view in named for name in Query(connection, f"FROM {view}").columns()}

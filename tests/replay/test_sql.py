@@ -18,9 +18,9 @@ from ledger.storage.inbox import Request
 from ledger.writing.acts import submit
 from replay.sql import connect
 from replay.sql.cache import cache_folder
-from replay.sql.connection import VIEWS
 from replay.sql.output import WRITERS
 from replay.sql.query import Query
+from replay.sql.reference import VIEWS
 from tests.support import (
     ROOT,
     as_json,
@@ -31,12 +31,12 @@ from tests.support import (
     open_ledger,
     play,
     random_log,
+    replay_text,
     skill_line,
     write_log,
 )
 
 HOSTILE = '=HYPERLINK("x")\x1b[2J\u202e, it\'s\r\n<b>é</b>'
-PRESENT = ("settings", "family_verdicts", "metric_effects")
 DOCS = (ROOT / "docs" / "sql.md").read_text()
 
 
@@ -181,31 +181,25 @@ def test_steps_that_were_set_aside_are_left_out_unless_asked_for(run):
     assert len(as_json("replay", "sql", run, "FROM steps", "--set-aside")) == 3
 
 
-def documented(section):
-    columns = {}
-    for names, types in re.findall(r"^\| (`.*?) \| ([A-Z][A-Z\[\], ]+) \|", section, re.MULTILINE):
-        names, types = re.findall(r"`(\w+)`", names), types.split(", ")
-        columns |= dict(zip(names, types * len(names) if len(types) == 1 else types, strict=True))
-    return columns
+def test_every_view_and_column_is_described(story):
+    views = {view["view"]: view for view in as_json("replay", "views", story)}
+    with connect(story) as connection:
+        assert views.keys() == {name for (name,) in connection.execute("SHOW TABLES").fetchall()}
+    for name, view in views.items():
+        assert VIEWS[name].meanings.keys() <= view["columns"].keys() == view["meanings"].keys()
+        assert all(each.endswith(".") for each in (view["description"], *view["meanings"].values()))
+    assert views["settings"]["meanings"]["approval"] == "A setting of the rules."
+    assert views["assignments"]["meanings"]["score"] != views["episodes"]["meanings"]["score"]
+    assert "steps (6 rows) One row per closed step, from 1. Columns: step," in replay_text("views", story)
+    assert "closed_at TIMESTAMP The time of its closing, in UTC." in replay_text("views", story, "steps")
+    assert "Did you mean 'steps'?" in cli("replay", "views", story, "step").err
 
 
-def test_the_docs_name_every_column_with_its_type(story):
-    shared, *sections = re.split(r"^### ", DOCS.partition("## The views")[2], flags=re.MULTILINE)
-    expected = {
-        view: documented(section + ("" if view in PRESENT else shared))
-        for section in sections
-        for view in [section.split("`")[1]]
-    }
-    assert expected == {
-        view["view"]: {name: re.sub(r"\(.*\)", "", type_) for name, type_ in view["columns"].items()}
-        for view in as_json("replay", "views", story)
-    }
-
-
-def test_the_examples_in_the_docs_run(story, capsys):
+def test_the_examples_in_the_docs_run(story, edits, capsys):
     queries = re.findall(r"```sql\n(.*?)```", DOCS, re.DOTALL)
-    assert len(queries) == 4
-    assert all(as_json("replay", "sql", story, query) for query in queries)
+    with connect(story) as paper, connect(edits) as with_transcripts:
+        assert len(queries) == 5
+        assert all(rows(paper, query) or rows(with_transcripts, query) for query in queries)
     [program] = re.findall(r"```python\n(.*?)```", DOCS, re.DOTALL)
     exec(program.replace("runs/demo", str(story)))
     assert capsys.readouterr().out.startswith("[('good', ")

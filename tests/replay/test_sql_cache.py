@@ -14,7 +14,7 @@ from ledger.storage import schema
 from ledger.storage.location import locate
 from replay.sql import cache as cache_module
 from replay.sql import connect, projection
-from replay.sql.connection import VIEWS
+from replay.sql.reference import VIEWS
 from tests.replay.forging import EVENT, execute, unguard
 from tests.support import as_json, candidate, cli, command, database, open_ledger, play
 
