@@ -17,7 +17,7 @@ from benchmarks.unstored import simulate_unstored
 from ledger.common.validation import overridden
 from trainer.config.toml_files import shipped
 from trainer.simulation.figures import Figure, Ratio, fates_by_kind, over_seeds, pooled_figures
-from trainer.simulation.results import Calls, RunResult
+from trainer.simulation.results import RunResult, VerdictHistory
 from trainer.simulation.world import WORLDS, World, load_world
 
 FIRST_SEED = 200
@@ -91,15 +91,15 @@ def ratio(ours: Runs, theirs: Runs, name: str, our_name: str | None = None) -> F
     return over_seeds(list(map(Ratio, sums(ours, our_name or name), sums(theirs, name))))
 
 
-def share(results: Iterable[RunResult], count: Callable[[Calls], Ratio]) -> dict[str, Any]:
+def share(results: Iterable[RunResult], count: Callable[[VerdictHistory], Ratio]) -> dict[str, Any]:
     """Among the skills of the kind "strong"."""
-    counts = ([count(each.calls) for each in result.skills if each.kind == "strong"] for result in results)
+    counts = ([count(each.verdicts) for each in result.skills if each.kind == "strong"] for result in results)
     totals = [Ratio(sum(each.part for each in run), sum(each.whole for each in run)) for run in counts]
     return over_seeds(totals)._asdict()
 
 
 def called_in_time(results: Sequence[RunResult]) -> dict[str, Any]:
-    calls = [each.calls for result in results for each in result.skills if each.kind == "strong"]
+    calls = [each.verdicts for result in results for each in result.skills if each.kind == "strong"]
     times = [each.called_after for each in calls if each.called_after is not None]
     found = share(
         results,
@@ -109,7 +109,7 @@ def called_in_time(results: Sequence[RunResult]) -> dict[str, Any]:
 
 
 def outliving(results: Sequence[RunResult], delay: int) -> dict[str, Any]:
-    times = [each.calls.outlived for result in results for each in result.skills]
+    times = [each.verdicts.outlived for result in results for each in result.skills]
     known = [each for each in times if each is not None]
     found = share(results, lambda each: Ratio((each.outlived or 0) > delay, each.outlived is not None))
     return found | {"delay": delay, "median_episodes": median(known) if known else None}

@@ -41,7 +41,7 @@ class _EmptyStore:
 class _Unstored:
     def __init__(self, simulator: Simulator, seed: int) -> None:
         store, rules = cast(Store, _EmptyStore()), simulator.truth.world.rules
-        self._embedder, self._clock = CachedEmbedder(simulator.wording), simulator.post.clock
+        self._embedder, self._clock = CachedEmbedder(simulator.wording), simulator.outcomes.clock
         self._cache, self._traffic = SkillCache(store, self._embedder), Traffic(History(store))
         self._facts, self._view = Facts(), cast(LibraryView | None, None)
         self._adviser: Adviser | None = None

@@ -13,11 +13,12 @@ from pytest import approx
 from benchmarks import rules as benchmark
 from benchmarks.random_worlds import FAMILIES, random_world
 from benchmarks.unstored import simulate_unstored
+from ledger import Ledger, Reader
 from tests.support import as_json, assert_verifies, cli, events
 from trainer.config.toml_files import shipped
 from trainer.simulation.figures import Ratio, figures, over_seeds
 from trainer.simulation.play import simulate
-from trainer.simulation.results import Calls, RunResult, SkillResult
+from trainer.simulation.results import RunResult, SimulatedSkill, VerdictHistory
 from trainer.simulation.truth import Truth
 from trainer.simulation.world import WORLDS, load_world
 
@@ -70,10 +71,12 @@ def test_a_bad_world_is_refused_with_its_cause(arguments, cause):
 
 
 def test_it_never_adds_to_another_run(tmp_path):
-    arguments = ["simulate", "useless", "--set", "steps=1", "--out", tmp_path]
-    as_json("trainer", *arguments)
-    assert cli("trainer", *arguments).status == 2
-    assert len(events(tmp_path, "closed")) == 1
+    with Ledger(tmp_path, embedder=None) as ledger:
+        head = ledger.head
+    refused = cli("trainer", "simulate", "useless", "--set", "steps=1", "--out", tmp_path)
+    assert refused.status == 2 and "already holds a run" in refused.err
+    with Reader(tmp_path) as reader:
+        assert reader.head == head
 
 
 def required_by(name):
@@ -107,11 +110,11 @@ def test_effects_fade_and_partners_need_each_other():
 
 
 def outcome(*skills, gain=0.0):
-    return RunResult(list(skills), gain, 1, 0, 0)
+    return RunResult(list(skills), gain, 1, 0)
 
 
 def test_error_rates_count_only_skills_that_were_tried():
-    idle = SkillResult("idle", "removed", 3, False, True, 0, False, -0.25, 0.1, 1, 1)
+    idle = SimulatedSkill("idle", "removed", 3, False, True, 0, False, -0.25, 1, 1)
     kept = idle._replace(status="active", utility=0.05, comparisons=5)
     found = figures(
         outcome(idle, kept, kept._replace(evidence=0), idle._replace(ever_harms=True, is_useless=False))
@@ -132,8 +135,10 @@ def test_the_benchmark_sums_worlds_before_it_divides_and_finds_the_worst():
 
 
 def test_the_benchmark_counts_a_skill_that_is_called_late_or_never_as_missed():
-    strong = SkillResult("strong", "active", None, False, False, 0.15, True, 0.1, 0.1, 1, 1)
-    run = outcome(*(strong._replace(calls=Calls(called_after=each)) for each in (900, 2001, None)))
+    strong = SimulatedSkill("strong", "active", None, False, False, 0.15, True, 0.1, 1, 1)
+    run = outcome(
+        *(strong._replace(verdicts=VerdictHistory(called_after=each)) for each in (900, 2001, None))
+    )
     assert benchmark.called_in_time([run])["value"] == approx(1 / 3)
 
 
@@ -151,14 +156,14 @@ def test_no_useless_skill_is_called_though_many_are_benched():
     world = load_world("useless", ["steps=15"])
     skills = [each for seed in range(3) for each in simulate_unstored(world, seed).skills]
     assert sum(each.status == "benched" for each in skills) > 9
-    assert not any(each.calls.ever_called for each in skills)
+    assert not any(each.verdicts.ever_called for each in skills)
 
 
 def test_a_verdict_is_held_against_the_truth_of_its_own_steps(tmp_path):
     kinds = "[kinds]\nfading = { effect = 0.4, later = 0, change = 6 }"
     keys = 'steps = 14\ngroups = 6\ntopics = 1\ntask_spread = 0\nscore_noise = 0.2\nstarting = ["fading"]'
     (file := tmp_path / "fading.toml").write_text(f"{keys}\n{kinds}")
-    calls = simulate_unstored(load_world(str(file)), 0).skills[0].calls
+    calls = simulate_unstored(load_world(str(file)), 0).skills[0].verdicts
     assert (calls.last, calls.ever_called, calls.ever_false, calls.ever_missed) == (
         "undecided",
         True,

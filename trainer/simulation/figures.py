@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scipy.special import stdtrit
 
-from trainer.simulation.results import RunResult, SkillResult
+from trainer.simulation.results import RunResult, SimulatedSkill
 
 
 class Ratio(NamedTuple):
@@ -25,18 +25,34 @@ def total(ratios: Iterable[Ratio]) -> Ratio:
     return Ratio(sum(each.part for each in ratios), sum(each.whole for each in ratios))
 
 
-def _share(skills: Sequence[SkillResult], among: Callable[[SkillResult], bool], status: str) -> Ratio:
+def _share(skills: Sequence[SimulatedSkill], among: Callable[[SimulatedSkill], bool], status: str) -> Ratio:
     """Skills that were never compared could not be misjudged, and are left out."""
     tried = [each for each in skills if each.evidence and among(each)]
     return Ratio(sum(each.status == status for each in tried), len(tried))
 
 
 def figures(result: RunResult) -> dict[str, Ratio]:
+    """The figures of one run, under their names in `--json`. Rates leave out skills that were never compared.
+
+    gain: the true gain in success from what the last library gives in evaluation.
+    share_of_best_gain: that, over the gain of the `selected` strongest skills ever proposed for each topic.
+    false_removal_rate: of the skills that never harm, those removed.
+    false_retirement_rate: of the skills worth `useful_gain` when they left or at the end, those retired.
+    harmful_removed: of the skills that harm at some time, those removed.
+    harmful_injections: injections of a skill on its own topic while it harms.
+    pooled_bias: the mean utility of the useless skills, each weighted by its comparisons.
+    false_verdict_rate: of the skills that ever had a verdict, those that ever had one false of its span.
+    missed_interval_rate: of the skills with an interval, those whose interval ever missed the true effect.
+        With several stages, only useless skills are checked.
+    useless_called: whether a useless skill was ever called helpful or harmful.
+    served_share: of the episodes that selected a skill while it was called helpful, those given it.
+    still_incubating: of the last library's members, those that are incubating.
+    """
     skills = result.skills
     useless = [each for each in skills if each.is_useless and each.evidence]
     members = [each for each in skills if each.steps_to_exit is None and each.status != "rejected"]
-    calls = [each.calls for each in skills]
-    covered = [each.ever_missed for each in calls if each.ever_missed is not None]
+    verdicts = [each.verdicts for each in skills]
+    covered = [each.ever_missed for each in verdicts if each.ever_missed is not None]
     return {
         "gain": Ratio(result.gain, 1),
         "share_of_best_gain": Ratio(result.gain, result.best_gain),
@@ -45,10 +61,10 @@ def figures(result: RunResult) -> dict[str, Ratio]:
         "harmful_removed": _share(skills, lambda each: each.ever_harms, "removed"),
         "harmful_injections": Ratio(result.harmful_injections, 1),
         "pooled_bias": total(Ratio(each.utility * each.comparisons, each.comparisons) for each in useless),
-        "false_verdict_rate": total(Ratio(each.ever_false, each.ever_decided) for each in calls),
+        "false_verdict_rate": total(Ratio(each.ever_false, each.ever_decided) for each in verdicts),
         "missed_interval_rate": Ratio(sum(covered), len(covered)),
-        "useless_called": Ratio(any(each.calls.ever_called for each in useless), 1),
-        "served_share": total(Ratio(each.served, each.asked) for each in calls),
+        "useless_called": Ratio(any(each.verdicts.ever_called for each in useless), 1),
+        "served_share": total(Ratio(each.served, each.asked) for each in verdicts),
         "still_incubating": Ratio(sum(each.status == "incubating" for each in members), len(members)),
     }
 
@@ -95,13 +111,13 @@ def fates_by_kind(results: Sequence[RunResult]) -> dict[str, Fates]:
     return {kind: _fates(skills) for kind, skills in sorted(by_kind.items())}
 
 
-def _fates(skills: Sequence[SkillResult]) -> Fates:
+def _fates(skills: Sequence[SimulatedSkill]) -> Fates:
     removals = [each.steps_to_exit or 0 for each in skills if each.status == "removed"]
     return Fates(
         skills=len(skills),
         true_utility=fmean(each.true_utility for each in skills),
-        detected=sum(each.calls.called_after is not None for each in skills),
-        verdicts=dict(Counter(each.calls.last for each in skills).most_common()),
+        detected=sum(each.verdicts.called_after is not None for each in skills),
+        verdicts=dict(Counter(each.verdicts.last for each in skills).most_common()),
         statuses=dict(Counter(each.status for each in skills).most_common()),
         median_steps_to_removal=median(removals) if removals else None,
     )

@@ -8,9 +8,20 @@ from typing import Protocol
 
 import numpy as np
 
-from ledger import Adviser, Candidate, Episode, Ledger, LedgerError, Reader, Run, SkillText
+from ledger import (
+    Adviser,
+    Candidate,
+    Episode,
+    Ledger,
+    LedgerError,
+    Reader,
+    Run,
+    SkillText,
+    locate,
+    run_exists,
+)
 from ledger.core.events import EvidenceAdded, VerdictChanged
-from trainer.simulation.post import Post
+from trainer.simulation.delays import DelayedOutcomes
 from trainer.simulation.results import Observed, RunResult, run_result
 from trainer.simulation.truth import Niche, Truth
 from trainer.simulation.wording import MIN_SIMILARITY, WORDINGS, Wording
@@ -18,7 +29,7 @@ from trainer.simulation.world import Delays, World
 
 
 class SimulatedLedger(Protocol):
-    """As much of `Ledger` as a simulation calls."""
+    """As much of `Ledger` as a simulation calls. The benchmarks supply one that stores nothing."""
 
     @property
     def adviser(self) -> Adviser: ...
@@ -33,10 +44,12 @@ class SimulatedLedger(Protocol):
 
 
 def simulate(world: World, seed: int, run: Run | None = None) -> RunResult:
-    """Plays the world into a new ledger, kept if it has a `run`, and holds the result against the truth."""
+    """Plays the world into a new ledger, which is kept at `run`, and compares the result with the truth."""
     if not run:
         with TemporaryDirectory() as folder:
             return simulate(world, seed, folder)
+    if run_exists(run):  # opening it would record the world's embedder and rules in it
+        raise LedgerError(f"{locate(run)} already holds a run. A simulation needs a new place.")
     simulator = Simulator(world, seed)
     with Ledger(
         run,
@@ -45,10 +58,8 @@ def simulate(world: World, seed: int, run: Run | None = None) -> RunResult:
         settings=simulator.settings,
         seed=seed,
         notes={"simulated": world.model_dump(mode="json", exclude={"ledger", "rules"})},
-        clock=simulator.post.clock,
+        clock=simulator.outcomes.clock,
     ) as ledger:
-        if ledger.step or ledger.view.texts:
-            raise LedgerError(f"{ledger.location} already holds a run. A simulation needs a new place.")
         observed = simulator.play(ledger)
     with Reader(run) as reader:
         evidence, changes = reader.events(EvidenceAdded), reader.events(VerdictChanged)
@@ -57,7 +68,7 @@ def simulate(world: World, seed: int, run: Run | None = None) -> RunResult:
 
 class Simulator:
     def __init__(self, world: World, seed: int) -> None:
-        self.truth, self.post = Truth(world, seed), Post(world.traffic or Delays(), seed)
+        self.truth, self.outcomes = Truth(world, seed), DelayedOutcomes(world.traffic or Delays(), seed)
         self.wording = Wording(self.truth, seed)
         self.settings = world.ledger.with_defaults(min_similarity=MIN_SIMILARITY)
         self._world, self._rng, self._observed = world, np.random.default_rng([seed, 2]), Observed()
@@ -98,7 +109,7 @@ class Simulator:
                     ended[episode.id] = passed, score
                     self._observed.add(self.truth, topic, episode)
             going = [episode for episode in going if episode.id not in ended]
-        ledger.record(self.post.delivered([(each, *ended[each.id]) for each in episodes]))
+        ledger.record(self.outcomes.delivered([(each, *ended[each.id]) for each in episodes]))
 
     def _outcome(self, chance: float, luck: float) -> tuple[bool, float | None]:
         """A graded episode always passes, and has the chance for its mean score."""

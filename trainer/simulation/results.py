@@ -1,4 +1,4 @@
-"""What the rules made of a world's skills, held against the truth."""
+"""What the rules made of a world's skills, compared with the truth."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,13 +8,13 @@ from math import exp
 from statistics import fmean
 from typing import NamedTuple
 
-from ledger import Episode
+from ledger import Episode, Library
 from ledger.core.events import EvidenceAdded, VerdictChanged
-from ledger.core.verdicts import Verdict
-from ledger.state.library import Library
 from trainer.simulation.truth import Niche, Planted, Truth
 
 _ROUNDING = 1e-4
+_Judged = tuple[int, EvidenceAdded | VerdictChanged]
+"""An event that may carry a verdict, with its step."""
 
 
 @dataclass
@@ -26,7 +26,6 @@ class Observed:
     by skill and step the episodes that were given it, and those that selected it.
     """
 
-    injections: int = 0
     harmful_injections: int = 0
     company: dict[str, list[list[str]]] = field(default_factory=dict)
     final: list[tuple[int, Sequence[Sequence[str]]]] = field(default_factory=list)
@@ -53,7 +52,6 @@ class Observed:
         selected: list[list[str]] = [[] for _ in range(truth.world.stages)]
         for name, assignment in episode.assignments.items():
             skill = truth.skills[name]
-            self.injections += assignment.injected
             self.weights[name, episode.step] += _weight(episode, name)
             self.served[name, episode.step] += assignment.injected
             self.asked[name, episode.step] += 1
@@ -69,13 +67,12 @@ def _weight(episode: Episode, skill: str) -> float:
     return lesser if episode.is_ungrouped else (lesser > 0) / (episode.size or 1)
 
 
-class Calls(NamedTuple):
+class VerdictHistory(NamedTuple):
     """How one skill's verdicts went, over all steps. Times are in episodes of its topic.
 
     `ever_missed` is None if it never had an interval that can be checked. `called_after` is the time to the
     first true `helps` or `harms`. Where a skill that was called helpful lost its gain, `outlived` is how long
-    it went on being called so, and `left_to_run` how long the run did. `served` and `asked` count the
-    episodes while it was called helpful.
+    it went on being called so. `served` and `asked` count the episodes while it was called helpful.
     """
 
     last: str = "undecided"
@@ -85,12 +82,11 @@ class Calls(NamedTuple):
     ever_missed: bool | None = None
     called_after: float | None = None
     outlived: float | None = None
-    left_to_run: float | None = None
     served: int = 0
     asked: int = 0
 
 
-class SkillResult(NamedTuple):
+class SimulatedSkill(NamedTuple):
     """`true_utility` is as it was when the skill left, or at the end, in its last company."""
 
     kind: str
@@ -101,32 +97,24 @@ class SkillResult(NamedTuple):
     true_utility: float
     was_worth_keeping: bool
     utility: float
-    utility_se: float | None
     comparisons: float
     evidence: int
-    calls: Calls = Calls()
+    verdicts: VerdictHistory = VerdictHistory()
 
 
 class RunResult(NamedTuple):
     """Gains are in the chance of success. The best is that of the strongest skills ever proposed."""
 
-    skills: list[SkillResult]
+    skills: list[SimulatedSkill]
     gain: float
     best_gain: float
-    injections: int
     harmful_injections: int
 
 
-def run_result(
-    truth: Truth,
-    observed: Observed,
-    library: Library,
-    judged: Iterable[tuple[int, EvidenceAdded | VerdictChanged]],
-) -> RunResult:
-    verdicts: defaultdict[str, dict[int, Verdict]] = defaultdict(dict)
+def run_result(truth: Truth, observed: Observed, library: Library, judged: Iterable[_Judged]) -> RunResult:
+    events = defaultdict(list)
     for step, event in judged:
-        if event.verdict:
-            verdicts[event.skill][step] = event.verdict
+        events[event.skill].append((step, event))
     world, rules = truth.world, library.rules
     chance, useful = rules.settings.injection_probability, rules.settings.useful_gain - _ROUNDING
     alone: list[list[str]] = [[] for _ in range(world.stages)]
@@ -140,7 +128,7 @@ def run_result(
         )
         standing = library.standing(skill, rules) if skill else None
         skills.append(
-            SkillResult(
+            SimulatedSkill(
                 kind=planted.kind,
                 status=library.status(skill, rules) if skill else "rejected",
                 steps_to_exit=None if exited is None else exited - planted.step,
@@ -149,27 +137,29 @@ def run_result(
                 true_utility=true_utility,
                 was_worth_keeping=true_utility >= useful,
                 utility=standing.estimate.utility if standing else 0.0,
-                utility_se=standing.estimate.utility_se if standing else None,
                 comparisons=standing.estimate.comparisons if standing else 0.0,
                 evidence=standing.statistics.evidence if standing else 0,
-                calls=_calls(truth, observed, planted, verdicts[name], exited, rules.settings.useful_gain),
+                verdicts=_verdicts(
+                    truth, observed, planted, events[name], exited, rules.settings.useful_gain
+                ),
             )
         )
     best = [(topic, _strongest(truth, topic, rules.settings.selected)) for topic in range(world.topics)]
     gains = _gain(truth, observed.final), _gain(truth, best)
-    return RunResult(skills, *gains, observed.injections, observed.harmful_injections)
+    return RunResult(skills, *gains, observed.harmful_injections)
 
 
-def _calls(
+def _verdicts(
     truth: Truth,
     observed: Observed,
     skill: Planted,
-    verdicts: dict[int, Verdict],
+    judged: Iterable[_Judged],
     exited: int | None,
     useful_gain: float,
-) -> Calls:
+) -> VerdictHistory:
+    verdicts = {step: event.verdict for step, event in judged if event.verdict}
     if not verdicts:
-        return Calls()
+        return VerdictHistory()
     world, name, steps = truth.world, skill.id, range(truth.world.steps + 1)
     effects, weights = (
         [0.0, *accumulate(sums.get((name, step), 0.0) for step in steps)]
@@ -195,7 +185,7 @@ def _calls(
     called = [step for step in steps if step in verdicts and findings[step] in ("helps", "harms")]
     helpful = [step for step in steps[: exited or None] if findings[step] == "helps"]
     gone = skill.change[1] if helpful and skill.first > 0 >= skill.last else None
-    return Calls(
+    return VerdictHistory(
         last=findings[-1],
         ever_decided=any(each.is_decided for each in verdicts.values()),
         ever_called=bool(called),
@@ -203,7 +193,6 @@ def _calls(
         ever_missed=any(missed) if missed else None,
         called_after=next((pace * (step - skill.step) for step in called if right[step]), None),
         outlived=None if gone is None else pace * max(helpful[-1] + 1 - gone, 0),
-        left_to_run=None if gone is None else pace * (world.steps - gone),
         served=sum(observed.served[name, step + 1] for step in helpful),
         asked=sum(observed.asked[name, step + 1] for step in helpful),
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.simulation.world import Kind, World
+from trainer.simulation.world import SkillKind, World
 
 Floats: TypeAlias = NDArray[np.float64]
 _LOGITS = np.linspace(-30, 30, 6001)
@@ -156,7 +156,7 @@ class Truth:
             echo=echo.id if echo else None,
         )
 
-    def _echoed(self, kind: Kind, step: int) -> Planted | None:
+    def _echoed(self, kind: SkillKind, step: int) -> Planted | None:
         if kind.echoes is None:
             return None
         older = [s for s in self.skills.values() if s.kind == kind.echoes and s.step <= step - _ECHO_DELAY]

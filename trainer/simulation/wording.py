@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ledger import Candidate, Origin, SkillText
-from ledger.retrieval.adviser import step_query
-from ledger.retrieval.embedding import Vectors, unit
-from trainer.simulation.truth import Niche, Planted, Truth
+from ledger import Candidate, Origin, SkillText, step_query
+from trainer.simulation.truth import Floats, Niche, Planted, Truth
 
 WORDINGS = 8
-"""Of each topic's task. They differ enough to reorder skills of like similarity."""
+"""How many ways each topic's task is worded. They differ enough to reorder skills of like similarity."""
 MIN_SIMILARITY = 0.5
 _NOISE_AXES, _QUERY_NOISE, _ECHO_NOISE = 16, 0.2, 0.3
+_Vector = NDArray[np.float32]
 
 
 class Wording:
@@ -22,7 +22,7 @@ class Wording:
         self._truth, self._rng = truth, np.random.default_rng([seed, 1])
         self._axes = {niche: axis for axis, niche in enumerate(truth.niches)}
         self._size = len(self._axes) + truth.family_of(truth.world.topics - 1) + 1 + _NOISE_AXES
-        self._vectors: dict[str, Vectors] = {}
+        self._vectors: dict[str, _Vector] = {}
         for niche in truth.niches:
             for wording in range(WORDINGS):
                 query = self.task(niche.topic, wording)
@@ -33,7 +33,7 @@ class Wording:
         for skill in truth.skills.values():
             self.candidates[skill.id] = self._candidate(skill)
 
-    def embed(self, texts: Sequence[str]) -> list[Vectors]:
+    def embed(self, texts: Sequence[str]) -> list[_Vector]:
         return [self._vectors[text] for text in texts]
 
     def task(self, topic: int, wording: int) -> str:
@@ -52,9 +52,9 @@ class Wording:
             principle=f"Simulated: {skill.first:+.2f} in log-odds at first, {skill.last:+.2f} at last.",
             when_to_apply=f"Topic {topic}, stage {stage} ({skill.id})",
         )
-        whole = unit(self._rng.normal(size=self._size))
+        whole = _unit(self._rng.normal(size=self._size))
         if skill.echo:
-            whole = unit(self._vectors[self.candidates[skill.echo].text.whole] + _ECHO_NOISE * whole)
+            whole = _unit(self._vectors[self.candidates[skill.echo].text.whole] + _ECHO_NOISE * whole)
         self._vectors |= {
             text.whole: whole,
             text.when_to_apply: self._near(skill.niche, skill.similarity),
@@ -67,9 +67,14 @@ class Wording:
             origin=Origin("the simulator"),
         )
 
-    def _near(self, niche: Niche, cosine: float) -> Vectors:
+    def _near(self, niche: Niche, cosine: float) -> _Vector:
         kinship, vector = self._truth.world.kinship, np.zeros(self._size)
         vector[self._axes[niche]] = cosine * np.sqrt(1 - kinship)
         vector[len(self._axes) + self._truth.family_of(niche.topic)] = cosine * np.sqrt(kinship)
-        vector[-_NOISE_AXES:] = np.sqrt(1 - cosine**2) * unit(self._rng.normal(size=_NOISE_AXES))
-        return unit(vector)
+        vector[-_NOISE_AXES:] = np.sqrt(1 - cosine**2) * _unit(self._rng.normal(size=_NOISE_AXES))
+        return _unit(vector)
+
+
+def _unit(vector: Floats | _Vector) -> _Vector:
+    exact = vector.astype(np.float64)
+    return (exact / np.linalg.norm(exact)).astype(np.float32)

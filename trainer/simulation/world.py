@@ -31,7 +31,7 @@ _Span = Annotated[tuple[_Step, _Step], BeforeValidator(_pair), AfterValidator(_o
 _Cosines = Annotated[tuple[_Cosine, _Cosine], BeforeValidator(_pair), AfterValidator(_ordered)]
 
 
-class Kind(ConfigSection):
+class SkillKind(ConfigSection):
     """Skills of one kind. A range is drawn from evenly."""
 
     share: float = Field(default=1, ge=0)
@@ -45,7 +45,7 @@ class Kind(ConfigSection):
 
 
 class Delays(ConfigSection):
-    """Of traffic, in which every episode has a task of its own. They are in hours."""
+    """How many hours outcomes take to arrive in traffic, where every episode has a task of its own."""
 
     hours_per_step: float = Field(default=24, gt=0, le=1e6)
     win_delay: _Span = (0, 0)
@@ -73,7 +73,7 @@ class World(ConfigSection):
     starting: list[str] = []
     skills: int = Field(default=0, ge=0)
     proposals: int = Field(default=0, ge=0)
-    kinds: dict[str, Kind] = Field(min_length=1)
+    kinds: dict[str, SkillKind] = Field(min_length=1)
     traffic: Delays | None = None
     rules: str = DEFAULT_RULES
     ledger: Settings = Settings()

@@ -9,7 +9,7 @@ from ledger import Episode
 from trainer.simulation.world import Delays
 
 
-class Post:
+class DelayedOutcomes:
     def __init__(self, delays: Delays, seed: int) -> None:
         self._delays, self._rng = delays, np.random.default_rng([seed, 3])
         self._hours, self._sent = 0.0, 0
