@@ -1,15 +1,25 @@
 """The conditions under which a skill enters and leaves (Eq. 10 to 12, and soft capacity)."""
 
 from collections.abc import Iterator
+from math import isfinite
+from typing import get_args
 
 from ledger.core.events import Condition, Relation
 from ledger.core.settings import Settings
+from ledger.errors import LedgerError
 from ledger.rules.scoring import MIN_COMPARISONS, TOLERANCE
 from ledger.rules.types import Admission, Exit, Standing
+
+_RELATIONS = get_args(Relation)
 
 
 def compare(quantity: str, value: float | None, relation: Relation, threshold: float) -> Condition:
     """Values within the tolerance count as equal, so that rounding never decides a fate."""
+    if not (relation in _RELATIONS and isfinite(threshold) and isfinite(value or 0)):
+        raise LedgerError(
+            f"A rule tests {quantity} as {value} {relation} {threshold}, which cannot be recorded. Both "
+            f"numbers must be finite, and the relation one of {', '.join(_RELATIONS)}."
+        )
     if value is None:
         holds = False
     elif abs(value - threshold) <= TOLERANCE:

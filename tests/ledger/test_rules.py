@@ -163,6 +163,12 @@ def test_rounding_never_decides_a_condition(value, holding):
     assert [each for each in ("<", "<=", ">=", ">") if compare("x", value, each, 0).holds] == holding.split()
 
 
+@pytest.mark.parametrize("test", [(1, "==", 1), (1, "<", math.inf), (math.nan, "<", 1)])
+def test_a_condition_that_could_not_be_read_back_is_refused(test):
+    with pytest.raises(LedgerError, match="cannot be recorded"):
+        compare("utility", *test)
+
+
 def test_each_rule_states_its_numbers_and_thresholds():
     settings = Settings(confidence=3, min_mastery=0.25, capacity=7, min_evidence=12)
     standing = Standing(
