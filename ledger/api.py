@@ -35,7 +35,7 @@ from ledger.storage.location import Location, Run
 from ledger.storage.records import Commit
 from ledger.writing.evaluations import Evaluations
 from ledger.writing.live_episodes import LiveEpisodes
-from ledger.writing.proposals import Prepared, prepare, sealed
+from ledger.writing.proposals import Prepared, prepare, sealed, without_lost_ancestors
 from ledger.writing.transcripts import Turn, keep
 from ledger.writing.views import Views
 from ledger.writing.waiting_proposals import post_proposal, waiting_proposals
@@ -271,11 +271,9 @@ class Ledger:
         command = validated(Report, {"id": id, "step": step, "outcome": outcome}, "report")
         self._episodes.batcher.run(partial(self._episodes.reporting, [command]))
 
-    @locked
     def record_transcripts(self, transcripts: Mapping[str, Sequence[Turn]]) -> None:
         """Keep what was said in episodes, by id. Those of a group are kept before their step closes."""
-        with self._writer.batch() as batch:
-            keep(batch, transcripts)
+        self._episodes.batcher.run(partial(keep, transcripts=transcripts))
 
     @locked
     def awaited(self) -> list[str]:
@@ -283,7 +281,10 @@ class Ledger:
         return self._writer.episodes.traffic.awaited()
 
     def record_evaluation(self, episodes: Sequence[Episode], split: str) -> None:
-        """Write finished evaluation episodes, as results of the last closed step."""
+        """Write finished evaluation episodes, as results of the last closed step.
+
+        An episode that has only a score counts as a success if that is 1.
+        """
         with self._lock:
             results = [self._evaluation(episode) | {"split": split} for episode in episodes]
             self.evaluations.record(
@@ -319,8 +320,9 @@ class Ledger:
             raise ProposalRefused(f"The proposal was refused by the guard: {refused}.")
         is_new = candidate.text not in self.view.texts.values()
         with self._lock:
-            if candidate.replaces and not self._writer.library.level_of(candidate.replaces):
-                raise ProposalRefused(f"There is no skill {candidate.replaces!r} to replace.")
+            for earlier in filter(None, (candidate.replaces, candidate.restores)):
+                if not self._writer.library.level_of(earlier):
+                    raise ProposalRefused(f"There is no skill {earlier!r} to replace.")
             if is_new:
                 post_proposal(self._writer.store, prepared.screened.candidate)
         return is_new
@@ -331,7 +333,8 @@ class Ledger:
         """Track the episodes that count, let skills leave, and consider the candidates in order."""
         with self._lock:
             waiting = waiting_proposals(self._writer.store)
-        proposed = dict(zip(waiting, self._prepared([*waiting.values()]), strict=True))
+            kept = [without_lost_ancestors(each, self._writer.library) for each in waiting.values()]
+        proposed = dict(zip(waiting, self._prepared(kept), strict=True))
         prepared = self._prepared(candidates)
         with self._lock:
             now = validated(ev.ClockRead, {"time": self._clock()}, "The clock").time
@@ -416,9 +419,17 @@ class Ledger:
         episode.require_step(self.step + 1)
         if not episode.evaluation:
             raise LedgerError("Only evaluations go to record_evaluation(). Other episodes go to record().")
-        known = episode.require_outcome().model_dump(include={"success", "turns"})
-        known |= {"task_id": episode.task_id, "family": episode.family}
-        return known | {"step": self.step, "mode": episode.evaluation, "skills": episode.injected}
+        outcome = episode.require_outcome()
+        return {
+            "step": self.step,
+            "mode": episode.evaluation,
+            "task_id": episode.task_id,
+            "family": episode.family,
+            "success": outcome.score == 1 if outcome.success is None else outcome.success,
+            "score": outcome.score,
+            "skills": episode.injected,
+            "turns": outcome.turns,
+        }
 
 
 def _draw_for_tasks(adviser: Adviser, episodes: list[Episode]) -> None:

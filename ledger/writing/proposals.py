@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ledger.core import events as ev
 from ledger.core.candidates import Candidate, Origin
@@ -17,6 +17,8 @@ from ledger.retrieval.in_play import CachedSkill
 from ledger.retrieval.skill_cache import STORED_FLOAT, SkillCache
 from ledger.state.library import Library
 from ledger.storage.records import Commit
+
+_Proposal = TypeVar("_Proposal", Candidate, ev.SkillProposed)
 
 
 class Prepared(NamedTuple):
@@ -93,6 +95,12 @@ def propose(
         skill_cache.remember(proposal, cached)
         proposals.append(proposal)
     return proposals
+
+
+def without_lost_ancestors(proposal: _Proposal, library: Library) -> _Proposal:
+    """A revision of a skill that was set aside is a new skill, as that id may be given to another text."""
+    lost = [key for key in ("replaces", "restores") if not library.level_of(getattr(proposal, key) or "")]
+    return proposal.model_copy(update=dict.fromkeys(lost))
 
 
 def _screened(each: Candidate | Screened | Prepared, guards: Guards) -> Screened | Prepared:

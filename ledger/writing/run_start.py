@@ -38,11 +38,16 @@ def rule_changes(old: ev.RunStarted, new: ev.RunStarted) -> list[str]:
     """The differences that a run with episodes does not allow. One with no embedder may gain one."""
 
     def bound(run: ev.RunStarted) -> dict[str, JsonValue]:
-        return run.model_dump(include={"rules", "seed", "embedder"}) | run.settings.model_dump() | run.config
+        return run.model_dump(include={"rules", "seed", "embedder"}) | run.settings.model_dump()
 
     was, now = bound(old), bound(new)
     if old.embedder is None:
         was |= {key: now[key] for key in ("embedder", "min_similarity") if was[key] is None}
+    # The caller's config may have a `seed` or a `discount` of its own, which must not hide the run's.
+    return list(dict.fromkeys(_differences(was, now) + _differences(old.config, new.config)))
+
+
+def _differences(was: dict[str, JsonValue], now: dict[str, JsonValue]) -> list[str]:
     return [
         f"{key} was {was.get(key)!r}, now {now.get(key)!r}"
         for key in was | now

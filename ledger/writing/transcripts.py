@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from pydantic.dataclasses import dataclass
 
 from ledger.core import events as ev
 from ledger.errors import LedgerError
@@ -18,18 +20,19 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNO
 _SHORTEST_SECRET = 8
 
 
-class Turn(NamedTuple):
+@dataclass(frozen=True)
+class Turn:
     """`shown` is what the speaker saw, in pieces such as messages. A piece that recurs is stored once.
 
     `skills` are the ids of those that it was given. `errors` and `status` are for a process.
     """
 
     reply: str
-    shown: Sequence[str] = ()
+    shown: str | Sequence[str] = ()
     skills: Sequence[str] = ()
     speaker: Literal["agent", "grader"] = "agent"
     errors: str = ""
-    status: str | None = None
+    status: ev.Name | None = None
 
     @property
     def pieces(self) -> Sequence[str]:

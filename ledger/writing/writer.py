@@ -31,7 +31,7 @@ from ledger.storage.records import Commit
 from ledger.storage.store import Store
 from ledger.writing.batch import Batch, require_clean_names
 from ledger.writing.inbox_handler import InboxHandler
-from ledger.writing.proposals import Incoming, propose
+from ledger.writing.proposals import Incoming, propose, without_lost_ancestors
 from ledger.writing.run_start import as_recorded, require_same_rules
 
 
@@ -227,7 +227,7 @@ class Writer:
                 self._stage(Commit(step, [start]))
             for _, act, proposals in acts:
                 if act.skill is None or self.library.level_of(act.skill):
-                    facts = Facts(proposals=[_without_lost_ancestor(each, earlier) for each in proposals])
+                    facts = Facts(proposals=[without_lost_ancestors(each, earlier) for each in proposals])
                     self._stage(Commit(step, [act, *self._decided(decide_import, facts.add([act]))]))
                 elif act.erased:
                     self._stage(Commit(step, [act.model_copy(update={"skill": None})]))
@@ -324,9 +324,3 @@ class Writer:
         except BaseException:
             self.close()
             raise
-
-
-def _without_lost_ancestor(proposal: ev.SkillProposed, library: Library) -> ev.SkillProposed:
-    """The id of an ancestor that was set aside may be given to another text."""
-    lost = [key for key in ("replaces", "restores") if not library.level_of(getattr(proposal, key) or "")]
-    return proposal.model_copy(update=dict.fromkeys(lost))

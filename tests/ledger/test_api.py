@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ledger import Adviser, FailedReflection, LedgerError, Origin, skill_section
+from ledger import Adviser, FailedReflection, Ledger, LedgerError, Origin, Turn, skill_section
 from tests.support import (
     WordEmbedder,
     as_json,
@@ -143,6 +143,8 @@ def test_misuse_is_refused_and_leaves_the_ledger_usable(run, ledger):
         (lambda: ledger.abandon(late) or ledger.rewind(1, "ahead"), "There is no step 1"),
         (lambda: ledger.close_step([candidate("taken")]), "already taken"),
         (lambda: ledger.close_step([candidate("short", embedding=[1, 0])]), "'short' has 2 numbers, not 512"),
+        (lambda: ledger.propose(candidate("heir", restores="nobody")), "no skill 'nobody'"),
+        (lambda: ledger.record_transcripts({"nobody": [Turn("hello")]}), "has the id 'nobody'"),
         (lambda: stock(ledger, candidate("more")), "under way"),
         (lambda: ledger.record_checkpoint("early"), "Close it"),
     ]:
@@ -165,6 +167,37 @@ def test_nothing_is_written_that_could_not_be_read(run, ledger):
     with pytest.raises(ValueError, match="turn 2"):
         ledger.close_step([candidate("a", origin=origin)])
     assert_verifies(run)
+
+
+@pytest.mark.parametrize("fields", [{"status": ""}, {"status": "a\nb"}, {"speaker": "user"}, {"skills": "a"}])
+def test_a_turn_that_could_not_be_read_back_is_refused(fields):
+    with pytest.raises(ValueError, match=next(iter(fields))):
+        Turn("a reply", **fields)
+
+
+def test_a_waiting_revision_of_a_skill_that_was_set_aside_enters_as_a_new_skill(tmp_path):
+    with open_ledger(tmp_path) as ledger:
+        ledger.close_step([candidate("old")])
+        assert ledger.propose(candidate("new", replaces="old"))
+        ledger.rewind(0, "a test")
+        assert ledger.close_step().admitted == 1
+    assert [each.replaces for each in library(tmp_path).members.values()] == [None]
+
+
+def test_a_key_of_the_config_does_not_hide_a_change_of_the_run_s_own(tmp_path):
+    with Ledger(tmp_path, embedder=None, seed=1, config={"seed": 7}) as ledger:
+        ledger.report(ledger.start_episode("a task").id, True)
+    with pytest.raises(LedgerError, match="seed was 1, now 2"):
+        Ledger(tmp_path, embedder=None, seed=2, config={"seed": 7})
+
+
+def test_an_evaluation_keeps_its_score(tmp_path):
+    with open_ledger(tmp_path) as ledger:
+        for outcome in [{"success": True, "score": 0.5}, {"score": 0.5}, {"score": 1}]:
+            (episode := ledger.start_evaluation("a task", "free")).finish(**outcome)
+            ledger.record_evaluation([episode], "seen")
+    results = [(each.success, each.score) for each in events(tmp_path, "evaluated")]
+    assert results == [(True, 0.5), (False, 0.5), (True, 1)]
 
 
 def test_a_family_is_trimmed_before_it_retrieves(ledger):
