@@ -17,7 +17,7 @@ from trainer.environments.appworld.install import add_install_command
 from trainer.evaluation import command as evaluation
 from trainer.evaluation.target import EvalOptions
 from trainer.preflight import check, check_gpu
-from trainer.preflight.findings import Finding, failed_parts, findings_as_text
+from trainer.preflight.findings import CheckFinding, failed_parts, findings_as_text
 from trainer.run import Trained, train
 from trainer.runtime.installation import packages_for
 from trainer.runtime.ranks import is_rank_zero, require_one_process
@@ -108,7 +108,7 @@ def check_gpu_command(options: argparse.Namespace) -> int:
     return _NOT_READY if failed_parts(report.findings) else 0
 
 
-def _report(findings: Sequence[Finding], options: argparse.Namespace) -> int:
+def _report(findings: Sequence[CheckFinding], options: argparse.Namespace) -> int:
     console.show(findings, findings_as_text, options.json)
     return _NOT_READY if failed_parts(findings) else 0
 

@@ -16,7 +16,7 @@ from tests.support import as_json, assert_verifies, cli, events, library
 from tests.trainer.chat_server import chat_server
 from trainer.config import load_config
 from trainer.config.record import open_ledger, recorded_config, start_of
-from trainer.environments.host import Call, Host
+from trainer.environments.host import Host, HostCall
 from trainer.recipes.wording import TOOLS
 from trainer.transcripts import sampled_transcripts
 from trainer.types import Opening, Rollout, Task, TokenTurn, Trajectory
@@ -239,7 +239,7 @@ def test_an_error_in_ones_own_environment_shows_its_own_frames_once(capsys, monk
     monkeypatch.setattr("trainer.runtime.tracebacks._shown", set())
     host = Host("tests.trainer.toy_environment:Toy", {})
     for _ in range(2):
-        host.answer(Call(0, "reset", (Task("cursed", "toy"), 0)))
+        host.answer(HostCall(0, "reset", (Task("cursed", "toy"), 0)))
     heading, place, line, error = capsys.readouterr().err.strip().splitlines()
     assert heading.startswith("Traceback") and "toy_environment.py" in place
     assert (line.strip(), error) == ('raise KeyError("no such room")', "KeyError: 'no such room'")

@@ -15,7 +15,7 @@ from ledger import LedgerError
 from tests.support import ROOT, cli
 from tests.trainer.forked import launched
 from trainer.preflight import check_gpu
-from trainer.preflight.findings import Finding
+from trainer.preflight.findings import CheckFinding
 from trainer.preflight.isolation import run_isolated
 from trainer.preflight.machine import machine_facts
 from trainer.preflight.probes import bf16, cuda, resume
@@ -23,11 +23,11 @@ from trainer.preflight.probes.weights import resumed_alike
 
 SERVING = """
 import os
-from trainer.preflight.findings import Finding
+from trainer.preflight.findings import CheckFinding
 from trainer.preflight.isolation import serve
 
 def probe(folder):
-    yield Finding("first", "ok", "Done.")
+    yield CheckFinding("first", "ok", "Done.")
     {}
 
 serve("part", probe)
@@ -51,13 +51,13 @@ def isolated(code, folder):
 )
 def test_a_crash_keeps_what_was_found_before_it(code, detail, tmp_path):
     first, second = isolated(code, tmp_path)
-    assert first == Finding("first", "ok", "Done.")
+    assert first == CheckFinding("first", "ok", "Done.")
     assert (second.part, second.status) == ("part", "failed") and second.detail.startswith(detail)
 
 
 def test_a_hang_is_ended_with_the_ranks_that_it_started(tmp_path):
     [finding] = run_isolated("part", [sys.executable, "-c", HANGING], tmp_path / "part", 2)
-    assert finding == Finding("part", "failed", "It had not ended after 2 s, and was stopped.")
+    assert finding == CheckFinding("part", "failed", "It had not ended after 2 s, and was stopped.")
     pid = int((tmp_path / "part/pid").read_text())
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
@@ -66,7 +66,7 @@ def test_without_a_gpu_it_fails_tries_a_resume_and_names_nobody(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: "ada")
     monkeypatch.setattr(platform, "node", lambda: "gpu-17")
     detail = "ada on gpu-17 (10.1.2.3) cannot read '/home/ada/x.so' or https://a.test/?k=1; 3/4 done"
-    monkeypatch.setattr(check_gpu, "run_isolated", lambda part, *_: [Finding(part, "failed", detail)])
+    monkeypatch.setattr(check_gpu, "run_isolated", lambda part, *_: [CheckFinding(part, "failed", detail)])
     result = cli("trainer", "check-gpu", "--json")
     findings = json.loads(result.out)["findings"]
     assert result.status == 1
@@ -86,7 +86,7 @@ def test_with_gpus_every_part_runs_and_fsdp_has_a_rank_for_each(monkeypatch):
             launched = json.loads((folder.parent / "fsdp.json").read_text())
             assert launched == yaml.safe_load((ROOT / "launch/fsdp.yaml").read_text()) | {"num_processes": 3}
         assert command[-1] == f"trainer.preflight.probes.{part}" and 0 < seconds < 600
-        return [Finding(part, "ok", "Fine.")]
+        return [CheckFinding(part, "ok", "Fine.")]
 
     monkeypatch.setattr(check_gpu, "run_isolated", passing)
     monkeypatch.setattr(check_gpu, "installed", lambda name: "1")
@@ -141,7 +141,7 @@ def test_the_fsdp_part_passes_on_two_cpu_ranks(tmp_path):
     assert command[1:3] == ["-m", "accelerate.commands.launch"]
     launched([*command[3:], tmp_path], tmp_path / "errors")
     lines = (tmp_path / "findings.jsonl").read_text().splitlines()
-    found = {each["part"]: Finding(**each) for each in map(json.loads, lines)}
+    found = {each["part"]: CheckFinding(**each) for each in map(json.loads, lines)}
     parts = ("policy", "reference", "update", "checkpoint", "resume", "lora")
     assert {part: each.status for part, each in found.items()} == {f"fsdp {part}": "ok" for part in parts}
     assert found["fsdp policy"].detail.endswith("50% of the weights, in float32.")

@@ -8,8 +8,8 @@ from typing import Any
 
 import ray
 
-from trainer.environments.host import Call, Host
-from trainer.environments.workers import GRACE_SECONDS, WorkerLost, silence
+from trainer.environments.host import Host, HostCall
+from trainer.environments.workers import GRACE_SECONDS, WorkerLost, timed_out
 
 
 class _RemoteHost(Host):
@@ -29,11 +29,11 @@ class ActorWorker:
     def __init__(self, environment: str, options: Mapping[str, Any]) -> None:
         self._actor = _Actor.remote(environment, dict(options), Path.cwd(), Path.home())
 
-    def answer(self, call: Call, timeout: float | None) -> Any:
+    def answer(self, call: HostCall, timeout: float | None) -> Any:
         try:
             return ray.get(self._actor.answer.remote(call), timeout=timeout)
         except ray.exceptions.GetTimeoutError:
-            raise silence(timeout) from None
+            raise timed_out(timeout) from None
         except ray.exceptions.RayError as error:
             raise WorkerLost(f"Its Ray actor died. {str(error).splitlines()[-1][:300]}") from None
 

@@ -20,15 +20,15 @@ logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _NOTES = TypeAdapter(dict[str, JsonValue])
 
-Optional = Literal["planned_reply", "legal_replies", "hints", "notes"]
-Method = Literal["build", "has", "tasks", "reset", "step", "last_step"] | Optional
+OptionalMethod = Literal["planned_reply", "legal_replies", "hints", "notes"]
+HostMethod = Literal["build", "has", "tasks", "reset", "step", "last_step"] | OptionalMethod
 
 
 @dataclass(frozen=True)
-class Call:
+class HostCall:
     slot: int
     """Which of the host's environments answers."""
-    method: Method
+    method: HostMethod
     argument: Any = None
 
 
@@ -45,7 +45,7 @@ class Host:
         self._options = options
         self._slots: dict[int, Environment] = {}
 
-    def answer(self, call: Call) -> Any:
+    def answer(self, call: HostCall) -> Any:
         """The call's result, or a `Fault`. An environment that fails is not used again."""
         try:
             return self._run(call)
@@ -70,7 +70,7 @@ class Host:
         except Exception as error:
             logger.warning("The environment %r failed to close. %s", self._path, describe(error))
 
-    def _run(self, call: Call) -> Any:
+    def _run(self, call: HostCall) -> Any:
         if call.slot not in self._slots:
             self._slots[call.slot] = build(
                 "environment", self._path, self._options, ("tasks", "reset", "step")

@@ -13,12 +13,12 @@ from pydantic import JsonValue
 from ledger import Halted, LedgerError
 from trainer.config.environment import EnvironmentConfig
 from trainer.environments.cluster import ray_cluster
-from trainer.environments.host import Call, Fault, Host, Method, Optional
+from trainer.environments.host import Fault, Host, HostCall, HostMethod, OptionalMethod
 from trainer.environments.workers import ProcessWorker, Worker, WorkerLost
 from trainer.runtime.threads import completed
 from trainer.types import Opening, Task
 
-_UNTIMED: tuple[Method, ...] = ("build", "has", "tasks", "notes")
+_UNTIMED: tuple[HostMethod, ...] = ("build", "has", "tasks", "notes")
 """These may index a corpus, or the like."""
 
 
@@ -38,7 +38,7 @@ class _HostClient:
         self.played = 0
         self.lost: str | None = None
 
-    def ask(self, call: Call) -> Future[Any]:
+    def ask(self, call: HostCall) -> Future[Any]:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -50,7 +50,7 @@ class _InProcess(_HostClient):
         super().__init__()
         self._host = host
 
-    def ask(self, call: Call) -> Future[Any]:
+    def ask(self, call: HostCall) -> Future[Any]:
         answer = self._host.answer(call)
         return completed(EnvironmentFault(answer.cause) if isinstance(answer, Fault) else answer)
 
@@ -65,7 +65,7 @@ class _InWorker(_HostClient):
         super().__init__()
         self._worker, self._timeout, self._queue = worker, timeout, ThreadPoolExecutor(1)
 
-    def ask(self, call: Call) -> Future[Any]:
+    def ask(self, call: HostCall) -> Future[Any]:
         return self._queue.submit(self._answer, call)
 
     def close(self) -> None:
@@ -73,12 +73,12 @@ class _InWorker(_HostClient):
         self._worker.end()
         self._queue.shutdown()
 
-    def _answer(self, call: Call) -> Any:
+    def _answer(self, call: HostCall) -> Any:
         if self.lost:
             raise EnvironmentFault(self.lost, blameless=True)
         try:
             if call.method == "reset":
-                _unless_fault(self._worker.answer(Call(call.slot, "build"), None))
+                _unless_fault(self._worker.answer(HostCall(call.slot, "build"), None))
             return _unless_fault(
                 self._worker.answer(call, None if call.method in _UNTIMED else self._timeout)
             )
@@ -103,8 +103,8 @@ class EnvironmentHandle:
         host.played += 1
         self.opening: Future[Opening] = self.ask("reset", (task, seed))
 
-    def ask(self, method: Method, argument: Any = None) -> Future[Any]:
-        return self._host.ask(Call(self._slot, method, argument))
+    def ask(self, method: HostMethod, argument: Any = None) -> Future[Any]:
+        return self._host.ask(HostCall(self._slot, method, argument))
 
     def release(self) -> None:
         self._host.taken.discard(self._slot)
@@ -150,10 +150,10 @@ class EnvironmentPool:
             raise LedgerError(f"The environment's split {split!r} has two tasks with one id.")
         return tasks
 
-    def has(self, method: Optional) -> bool:
+    def has(self, method: OptionalMethod) -> bool:
         return bool(self._ask("has", method))
 
-    def require(self, method: Optional, purpose: str) -> None:
+    def require(self, method: OptionalMethod, purpose: str) -> None:
         if not self.has(method):
             raise LedgerError(
                 f"The environment {self._config.name!r} lacks the method {method}, which {purpose} needs."
@@ -193,10 +193,10 @@ class EnvironmentPool:
         except OSError as error:
             raise Halted(f"Cannot start an environment worker. {error}") from error
 
-    def _ask(self, method: Method, argument: Any = None) -> Any:
+    def _ask(self, method: HostMethod, argument: Any = None) -> Any:
         host = self._emptiest()
         try:
-            return host.ask(Call(max(host.taken, default=-1) + 1, method, argument)).result()
+            return host.ask(HostCall(max(host.taken, default=-1) + 1, method, argument)).result()
         except EnvironmentFault as fault:
             cause = str(fault)
         raise LedgerError(

@@ -22,7 +22,7 @@ _SPLIT_FILE = re.compile(
     re.IGNORECASE,
 )
 
-Record = dict[str, Any]
+Cells = dict[str, Any]
 
 
 def splits_in(folder: Path) -> dict[str, list[Path]]:
@@ -43,7 +43,7 @@ def check_size(file: Path) -> None:
         raise LedgerError(f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes.")
 
 
-def records(file: Path) -> Iterator[tuple[int, Record]]:
+def records(file: Path) -> Iterator[tuple[int, Cells]]:
     """Each with its line or row, and its keys in lower case."""
     check_size(file)
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
@@ -57,7 +57,7 @@ def records(file: Path) -> Iterator[tuple[int, Record]]:
         raise LedgerError(f"{file} holds no records.")
 
 
-def _json(file: Path) -> Iterator[tuple[int, Record]]:
+def _json(file: Path) -> Iterator[tuple[int, Cells]]:
     """One array of objects, or JSON Lines, which the `datasets` library also saves under this name."""
     with file.open("rb") as stream:
         is_array = stream.read(4096).removeprefix(BOM_UTF8).lstrip().startswith(b"[")
@@ -74,7 +74,7 @@ def _json(file: Path) -> Iterator[tuple[int, Record]]:
         yield number, {key.strip().lower(): cell for key, cell in row.items()}
 
 
-def _csv(file: Path) -> Iterator[tuple[int, Record]]:
+def _csv(file: Path) -> Iterator[tuple[int, Cells]]:
     """Cells stay text: "007" and "None" may be answers."""
     numbered = jsonl.lines(file)
     first, header = next(((number, line) for number, line in numbered if line.strip()), (1, ""))

@@ -16,7 +16,7 @@ from tempfile import mkdtemp
 from threading import Lock, Thread
 from typing import Any, Protocol
 
-from trainer.environments.host import Call, Host
+from trainer.environments.host import Host, HostCall
 
 POLL_SECONDS = 0.2
 GRACE_SECONDS = 3.0
@@ -34,14 +34,14 @@ class WorkerLost(Exception):
 
 
 class Worker(Protocol):
-    def answer(self, call: Call, timeout: float | None) -> Any:
+    def answer(self, call: HostCall, timeout: float | None) -> Any:
         """The host's answer. Raises `WorkerLost`."""
 
     def end(self) -> None:
         """Remove all that is left of it. Any thread may call this, and more than once."""
 
 
-def silence(timeout: float | None) -> WorkerLost:
+def timed_out(timeout: float | None) -> WorkerLost:
     return WorkerLost(f"Its worker gave no answer within environment.timeout, {timeout:g} s.")
 
 
@@ -61,14 +61,14 @@ class ProcessWorker:
         self._ending, self._ended = Lock(), False
         self._send((environment, dict(options)))
 
-    def answer(self, call: Call, timeout: float | None) -> Any:
+    def answer(self, call: HostCall, timeout: float | None) -> Any:
         deadline = time.monotonic() + (timeout or math.inf)
         self._send(call)
         with suppress(EOFError, OSError):
             # A process that an environment forked can hold the channel open after the worker has died.
             while not self._channel.poll(POLL_SECONDS) and self._process.poll() is None:
                 if time.monotonic() > deadline:
-                    raise silence(timeout)
+                    raise timed_out(timeout)
             if self._channel.poll():
                 return self._channel.recv()
         self.end()

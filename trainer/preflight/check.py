@@ -17,7 +17,7 @@ from trainer.models.prompts import Scene, Tokenizer
 from trainer.models.room import Room
 from trainer.preflight.disk import require_disk
 from trainer.preflight.driver import driver_cuda, require_suitable_driver
-from trainer.preflight.findings import Finding
+from trainer.preflight.findings import CheckFinding
 from trainer.preflight.gpu_memory import Gpus, fewest_ranks, require_gpu_memory
 from trainer.preflight.host_memory import require_host_memory
 from trainer.reflection import load_teacher, try_reflector
@@ -38,7 +38,7 @@ class _Model(NamedTuple):
     tokenizer: Tokenizer
 
 
-def check(config: Config, out: Run | None) -> list[Finding]:
+def check(config: Config, out: Run | None) -> list[CheckFinding]:
     with ExitStack() as stack:
         parts = _Parts(config, out, stack)
         tries = {"packages": parts.packages, "environment": parts.environment, "ledger": parts.ledger}
@@ -52,13 +52,13 @@ def check(config: Config, out: Run | None) -> list[Finding]:
         return [_finding(name, attempt) for name, attempt in tries.items()]
 
 
-def _finding(part: str, attempt: Callable[[], str]) -> Finding:
+def _finding(part: str, attempt: Callable[[], str]) -> CheckFinding:
     try:
-        return Finding(part, "ok", attempt())
+        return CheckFinding(part, "ok", attempt())
     except _Blocked as error:
-        return Finding(part, "not tried", f"It needs {error}.")
+        return CheckFinding(part, "not tried", f"It needs {error}.")
     except (LedgerError, EnvironmentFault, OSError) as error:
-        return Finding(part, "failed", str(error))
+        return CheckFinding(part, "failed", str(error))
 
 
 def _is_a_run(out: Run) -> bool:

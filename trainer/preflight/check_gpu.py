@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trainer.preflight.findings import Finding, findings_as_text
+from trainer.preflight.findings import CheckFinding, findings_as_text
 from trainer.preflight.isolation import run_isolated
 from trainer.preflight.machine import anonymous, installed, machine_facts
 
@@ -36,7 +36,7 @@ FSDP_LAUNCH = {
 @dataclass(frozen=True)
 class GpuReport:
     machine: dict[str, str]
-    findings: list[Finding]
+    findings: list[CheckFinding]
     seconds: dict[str, float]
 
 
@@ -48,7 +48,7 @@ def check() -> GpuReport:
         for part, deadline in _DEADLINES.items():
             gpus = _working_gpus(folder)
             if need := _unmet_need(part, gpus):
-                report.findings.append(Finding(part, "not tried", f"It needs {need}."))
+                report.findings.append(CheckFinding(part, "not tried", f"It needs {need}."))
                 continue
             print(f"Checking {part}.", file=sys.stderr)
             module, began = f"trainer.preflight.probes.{part}", time.monotonic()

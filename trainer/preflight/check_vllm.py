@@ -17,7 +17,7 @@ from trainer.engines.vllm import VllmEngine
 from trainer.grpo import EpisodeGRPOTrainer
 from trainer.models.policy import prepare_torch, starting_model
 from trainer.models.prompts import encode_message
-from trainer.preflight.findings import Finding, judged
+from trainer.preflight.findings import CheckFinding, judged
 from trainer.runtime.ranks import Ranks
 from trainer.types import Group, Observation, Opening, Rollout, TokenTurn, Trajectory
 
@@ -31,7 +31,7 @@ _MAX_UPDATES = 16
 _BLOCK = 128  # vLLM caches whole blocks only: of 16 tokens on CUDA, and of this many on a CPU
 
 
-def check_vllm(config: Config) -> list[Finding]:
+def check_vllm(config: Config) -> list[CheckFinding]:
     """The learning rate is large, so that stale weights are far from fresh ones."""
     grpo = {"tasks_per_step": 1, "group_size": _EPISODES, "passes": 1, "kl_weight": 0.01}
     grpo["learning_rate"] = 1e-3 if config.lora else 1e-4
@@ -59,7 +59,7 @@ def _distance(these: Sequence[float], those: Sequence[float]) -> float:
     return fmean(abs(this - that) for this, that in zip(these, those, strict=True))
 
 
-def _findings(trainer: EpisodeGRPOTrainer, prompt: list[int]) -> Iterator[Finding]:
+def _findings(trainer: EpisodeGRPOTrainer, prompt: list[int]) -> Iterator[CheckFinding]:
     def sample(*seeds: int) -> list[TokenTurn]:
         return trainer.engine().sample([Prompt(prompt, seed) for seed in seeds], _TEMPERATURE)
 

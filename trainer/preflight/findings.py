@@ -8,21 +8,21 @@ from ledger.common.text import table
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckFinding:
     part: str
     status: Literal["ok", "failed", "not tried"]
     detail: str
 
 
-def judged(part: str, holds: bool, detail: str) -> Finding:
-    return Finding(part, "ok" if holds else "failed", detail)
+def judged(part: str, holds: bool, detail: str) -> CheckFinding:
+    return CheckFinding(part, "ok" if holds else "failed", detail)
 
 
-def failed_parts(findings: Sequence[Finding]) -> list[str]:
+def failed_parts(findings: Sequence[CheckFinding]) -> list[str]:
     return [each.part for each in findings if each.status == "failed"]
 
 
-def findings_as_text(findings: Sequence[Finding]) -> str:
+def findings_as_text(findings: Sequence[CheckFinding]) -> str:
     failed = failed_parts(findings)
     verdict = f"Not ready: {', '.join(failed)}." if failed else "Ready to train."
     return f"{table(['Part', 'Status', 'Detail'], [astuple(each) for each in findings])}\n\n{verdict}"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ledger import LedgerError
 from ledger.common.loading import describe
-from trainer.preflight.findings import Finding
+from trainer.preflight.findings import CheckFinding
 from trainer.runtime.ranks import is_rank_zero
 
 _FINDINGS = "findings.jsonl"
@@ -21,7 +21,7 @@ _LOG_LINES = 150
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONFAULTHANDLER": "1"}
 
 
-def run_isolated(part: str, command: Sequence[str], folder: Path, seconds: float) -> list[Finding]:
+def run_isolated(part: str, command: Sequence[str], folder: Path, seconds: float) -> list[CheckFinding]:
     """`command` is given `folder`, and calls `serve`. If it crashes, its log goes to standard error."""
     folder.mkdir()
     file, log = folder / _FINDINGS, folder / "log.txt"
@@ -42,24 +42,26 @@ def run_isolated(part: str, command: Sequence[str], folder: Path, seconds: float
         if process.poll() is None:
             _kill_with_descendants(process.pid)
     # Several ranks may report the same error.
-    findings = [Finding(**json.loads(line)) for line in dict.fromkeys(file.read_text().splitlines())]
+    findings = [CheckFinding(**json.loads(line)) for line in dict.fromkeys(file.read_text().splitlines())]
     lines = log.read_text(errors="replace").strip().splitlines()
     if status is None:
-        findings.append(Finding(part, "failed", f"It had not ended after {seconds:.0f} s, and was stopped."))
+        findings.append(
+            CheckFinding(part, "failed", f"It had not ended after {seconds:.0f} s, and was stopped.")
+        )
     elif not findings or (status and all(each.status != "failed" for each in findings)):
         ending = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
         cause = next((line for line in lines if re.search(r"\w(Error|Exception): ", line)), "")
-        findings.append(Finding(part, "failed", f"Its process {ending}. {cause}".strip()))
+        findings.append(CheckFinding(part, "failed", f"Its process {ending}. {cause}".strip()))
     if status != 0:
         print(f"The end of the log of {part}:", *lines[-_LOG_LINES:], sep="\n", file=sys.stderr)
     return findings
 
 
-def serve(part: str, probe: Callable[[Path], Iterable[Finding]]) -> None:
+def serve(part: str, probe: Callable[[Path], Iterable[CheckFinding]]) -> None:
     """The probe's side. Each finding is written as it comes, so that it outlives a later crash."""
     folder = Path(sys.argv[-1])
 
-    def write(finding: Finding) -> None:
+    def write(finding: CheckFinding) -> None:
         with (folder / _FINDINGS).open("a") as file:
             file.write(f"{json.dumps(asdict(finding))}\n")
 
@@ -68,9 +70,9 @@ def serve(part: str, probe: Callable[[Path], Iterable[Finding]]) -> None:
             if is_rank_zero() or finding.status == "failed":
                 write(finding)
     except LedgerError as error:
-        write(Finding(part, "failed", str(error)))
+        write(CheckFinding(part, "failed", str(error)))
     except Exception as error:
-        write(Finding(part, "failed", describe(error)))
+        write(CheckFinding(part, "failed", describe(error)))
         raise
 
 

@@ -1,7 +1,7 @@
 """AppWorld behind a socket. This is a script for AppWorld's Python, which has no `trainer`.
 
 Its arguments are the socket's descriptor and the folders of the shared data. Each line that it reads names a
-method of `Calls`, and gets a line back. Standard input stays open for as long as the parent lives.
+method of `Handler`, and gets a line back. Standard input stays open for as long as the parent lives.
 """
 # mypy: disable-error-code="import-not-found"
 
@@ -39,18 +39,18 @@ def main() -> None:
     Path("data").mkdir()
     for folder in map(Path, sys.argv[2:]):
         Path("data", folder.name).symlink_to(folder)
-    calls, channel = Calls(), socket.socket(fileno=int(sys.argv[1]))
+    handler, channel = Handler(), socket.socket(fileno=int(sys.argv[1]))
     for line in channel.makefile("rb"):
         name, arguments = json.loads(line)
         try:
-            answer = {"result": getattr(calls, name)(**arguments)}
+            answer = {"result": getattr(handler, name)(**arguments)}
         except Exception as error:  # A judge's message could quote the task's answers.
             answer = {"error": type(error).__name__ + ("" if name == "judge" else f": {error}")}
         channel.sendall(f"{json.dumps(answer)}\n".encode())
     vanish()
 
 
-class Calls:
+class Handler:
     """A process either plays or judges, so that the policy's code never shares one with any answers."""
 
     def start(self, task_id: str, files: Mapping[str, str], code_seconds: int) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def lay_out(files: Mapping[str, str]) -> None:
 def world_class() -> Any:
     from appworld import AppWorld
 
-    class World(AppWorld):  # type: ignore[misc]
+    class LimitedAppWorld(AppWorld):  # type: ignore[misc]
         def execute(self, code: str) -> str:
             try:
                 output: str = super().execute(code)
@@ -113,7 +113,7 @@ def world_class() -> Any:
         def save_logs(self) -> None:
             """Nothing reads the transcript, and writing it fails once the code has printed a surrogate."""
 
-    return World
+    return LimitedAppWorld
 
 
 def clip(output: str, limit: int) -> str:

@@ -33,8 +33,8 @@ class Runaway(ServerFault):
 class Server:
     """It starts when it is first asked. `sandbox` goes before its command, and may be empty."""
 
-    def __init__(self, root: Path, sandbox: Sequence[str], patience: float, lifetime: int) -> None:
-        self._root, self._sandbox, self._patience, self._lifetime = Root(root), sandbox, patience, lifetime
+    def __init__(self, root: Path, sandbox: Sequence[str], timeout: float, lifetime: int) -> None:
+        self._root, self._sandbox, self._timeout, self._lifetime = Root(root), sandbox, timeout, lifetime
         self._process: subprocess.Popen[bytes] | None = None
         self._resources, self._tasks = ExitStack(), 0
 
@@ -71,7 +71,7 @@ class Server:
             self._resources.callback(shutil.rmtree, scratch, ignore_errors=True)
         # Not a port: other users could reach that, and the code could turn its socket to any address.
         ours, theirs = socket.socketpair()
-        ours.settimeout(self._patience)
+        ours.settimeout(self._timeout)
         self._channel, self._answers = keep(ours), keep(ours.makefile("rb"))
         self._log = keep(TemporaryFile())  # noqa: SIM115
         script: list[str | Path] = [self._root.python, "-P", SCRIPT, str(theirs.fileno())]
@@ -99,7 +99,7 @@ class Server:
             self._channel.sendall(f"{json.dumps([call, arguments])}\n".encode())
             answer = json.loads(self._answers.readline(_MAX_ANSWER_BYTES))
         except TimeoutError:
-            raise ServerFault(f"AppWorld's server gave {call} no answer in {self._patience:g} s.") from None
+            raise ServerFault(f"AppWorld's server gave {call} no answer in {self._timeout:g} s.") from None
         except (OSError, ValueError) as error:
             with suppress(subprocess.TimeoutExpired):
                 raise self._death(call, process.wait(_EXIT_SECONDS)) from error

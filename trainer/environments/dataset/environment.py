@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from ledger.common.validation import validated
 from trainer.environments.dataset.examples import open_examples
-from trainer.environments.dataset.options import Options
+from trainer.environments.dataset.options import DatasetOptions
 from trainer.environments.dataset.reward import Reward
 from trainer.environments.dataset.tools import Tools
 from trainer.models.prompts import paragraphs
@@ -16,7 +16,7 @@ from trainer.types import Observation, Opening, Task, Transition
 
 class DatasetEnvironment:
     def __init__(self, **options: object) -> None:
-        self._options = validated(Options, options, "environment.options")
+        self._options = validated(DatasetOptions, options, "environment.options")
         self._examples = open_examples(self._options)
         self._reward, self._tools = Reward(self._options), Tools(self._options.tools)
         if self._options.choices:

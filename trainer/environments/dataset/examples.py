@@ -22,7 +22,7 @@ MAX_CHOICES = 10_000
 _MESSAGES = TypeAdapter(tuple[Message, ...])
 
 
-class Row(dict[str, Any]):
+class DatasetRow(dict[str, Any]):
     """The case of a column's name makes no difference."""
 
     def __missing__(self, column: str) -> Any:
@@ -47,13 +47,13 @@ class Row(dict[str, Any]):
         return cell
 
 
-class Example(NamedTuple):
+class DatasetExample(NamedTuple):
     """`messages` end with the user's prompt. `is_chat` is whether the row gave them as messages."""
 
     task: Task
     messages: tuple[Message, ...]
     is_chat: bool
-    row: Row
+    row: DatasetRow
 
 
 class Examples:
@@ -61,7 +61,7 @@ class Examples:
 
     def __init__(self, options: RowOptions) -> None:
         self._options, self._sources = options, sources_of(options.data)
-        self._read: dict[str, dict[str, Example]] = {}
+        self._read: dict[str, dict[str, DatasetExample]] = {}
         if options.held_out and (HELD_OUT in self._sources or TRAIN not in self._sources):
             raise LedgerError(
                 f"environment.options.held_out makes the split {HELD_OUT!r} out of {TRAIN!r}, so the data "
@@ -69,7 +69,7 @@ class Examples:
             )
         self.splits = [*self._sources, *[HELD_OUT] * bool(options.held_out)]
 
-    def of(self, split: str) -> Mapping[str, Example]:
+    def of(self, split: str) -> Mapping[str, DatasetExample]:
         if split not in self.splits:
             hint = (
                 " Set environment.options.held_out." if split == HELD_OUT else suggestion(split, self.splits)
@@ -79,7 +79,7 @@ class Examples:
             self._read |= self._from(split if split in self._sources else TRAIN)
         return self._read[split]
 
-    def __getitem__(self, task: str) -> Example:
+    def __getitem__(self, task: str) -> DatasetExample:
         for split in self.splits:
             if task.startswith(f"{split}/") and task in self.of(split):
                 return self.of(split)[task]
@@ -92,7 +92,7 @@ class Examples:
         rows = [(name, example.row) for name, example in self.of(split).items()]
         return _digest(rows)
 
-    def choices(self, example: Example) -> list[str]:
+    def choices(self, example: DatasetExample) -> list[str]:
         """Those of the options, or the row's own list, or else the column's values in training."""
         if not isinstance(column := self._options.choices, str):
             return column or []
@@ -116,15 +116,15 @@ class Examples:
                 )
         return labels
 
-    def _from(self, source: str) -> dict[str, dict[str, Example]]:
+    def _from(self, source: str) -> dict[str, dict[str, DatasetExample]]:
         """The splits that come of one source. Rows with one prompt are held out together or not at all."""
         options = self._options
         share = options.held_out if source == TRAIN else 0
-        made: dict[str, dict[str, Example]] = {source: {}} | ({HELD_OUT: {}} if share else {})
+        made: dict[str, dict[str, DatasetExample]] = {source: {}} | ({HELD_OUT: {}} if share else {})
         wanted = {column: set(map(str, values)) for column, values in options.only.items()}
         unseen = {(column, value) for column in wanted for value in wanted[column]}
         for number, (place, cells) in enumerate(rows_of(source, self._sources[source]), 1):
-            row = Row(cells)
+            row = DatasetRow(cells)
             try:
                 found = {column: str(row.filled(column)) for column in wanted}
                 unseen -= found.items()
@@ -142,14 +142,14 @@ class Examples:
                 raise LedgerError(f"{place}: {describe(error)}") from None
             except ValueError as error:
                 raise LedgerError(f"{place}: {error}") from None
-            made[split][task.id] = Example(task, messages, is_chat, row)
+            made[split][task.id] = DatasetExample(task, messages, is_chat, row)
         if unseen and source == TRAIN:
             raise LedgerError(
                 "environment.options.only: no row to train on has the {} {!r}.".format(*min(unseen))
             )
         return made
 
-    def _task(self, row: Row, split: str, name: str) -> Task:
+    def _task(self, row: DatasetRow, split: str, name: str) -> Task:
         options = self._options
         if isinstance(options.choices, str):
             row.filled(options.choices)
@@ -157,7 +157,7 @@ class Examples:
         return Task(id=f"{split}/{row.filled(options.id) if options.id else name}", family=family)
 
 
-def _messages(row: Row, prompt: str) -> tuple[tuple[Message, ...], bool]:
+def _messages(row: DatasetRow, prompt: str) -> tuple[tuple[Message, ...], bool]:
     """`prompt` is a column, or a text with columns in braces."""
     given = (
         COLUMN.sub(lambda found: str(row.filled(found[1])), prompt) if "{" in prompt else row.filled(prompt)
@@ -178,7 +178,7 @@ def _messages(row: Row, prompt: str) -> tuple[tuple[Message, ...], bool]:
     return messages, True
 
 
-def _without_wording(row: Row, prompt: str, messages: tuple[Message, ...]) -> str:
+def _without_wording(row: DatasetRow, prompt: str, messages: tuple[Message, ...]) -> str:
     """What the row puts into its prompt, so that a reworded template holds out the same rows."""
     columns = sorted(set(COLUMN.findall(prompt.lower())))
     return "\n".join(str(row[column]) for column in columns) or messages[-1].content

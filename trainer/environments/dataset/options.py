@@ -30,7 +30,7 @@ class RowOptions(Strict):
         return prompt
 
 
-class Options(RowOptions):
+class DatasetOptions(RowOptions):
     reward: str | Callable[..., Any]
     reward_range: tuple[float, float] = (0.0, 1.0)
     success_at: float | None = None

@@ -8,10 +8,10 @@ from typing import Any, SupportsFloat
 from ledger import LedgerError
 from ledger.common.loading import resolve
 from ledger.errors import suggestion
-from trainer.environments.dataset.examples import Example
-from trainer.environments.dataset.options import Options
+from trainer.environments.dataset.examples import DatasetExample
+from trainer.environments.dataset.options import DatasetOptions
 
-Chat = Sequence[dict[str, Any]]
+Completion = Sequence[dict[str, Any]]
 
 
 def function_of(kind: str, given: str | Callable[..., Any]) -> Callable[..., Any]:
@@ -31,7 +31,7 @@ def result_of(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 
 
 class Reward:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: DatasetOptions) -> None:
         self._function, self._options = function_of("reward function", options.reward), options
         parameters = signature(self._function).parameters.values()
         self._takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in parameters)
@@ -46,11 +46,11 @@ class Reward:
                 "policy wrote. Name that parameter reply, or completions for TRL's lists."
             )
 
-    def check(self, example: Example) -> None:
+    def check(self, example: DatasetExample) -> None:
         """That it asks for nothing that the row lacks."""
         self._arguments(example, [{"role": "assistant", "content": ""}])
 
-    def __call__(self, example: Example, completion: Chat) -> tuple[float, bool]:
+    def __call__(self, example: DatasetExample, completion: Completion) -> tuple[float, bool]:
         """The score from 0 to 1, and whether it is a success. `completion` follows the prompt."""
         reward = result_of(self._function, self._arguments(example, completion))
         if self._takes_lists and hasattr(reward, "__len__") and len(reward) == 1:
@@ -67,7 +67,7 @@ class Reward:
         enough = highest if self._options.success_at is None else self._options.success_at
         return (value - lowest) / (highest - lowest), value >= enough
 
-    def _arguments(self, example: Example, completion: Chat) -> dict[str, Any]:
+    def _arguments(self, example: DatasetExample, completion: Completion) -> dict[str, Any]:
         row, reply = deepcopy(example.row), completion[-1]["content"]
         chat = [{"role": each.role, "content": each.content} for each in example.messages]
         prompt = chat if example.is_chat else chat[-1]["content"]

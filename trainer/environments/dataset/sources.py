@@ -9,13 +9,13 @@ from typing import Any
 from ledger import LedgerError
 from ledger.common.loading import resolve
 from ledger.common.validation import expanded
-from trainer.environments.tables import MAX_RECORDS, Record, check_size, records, splits_in
+from trainer.environments.tables import MAX_RECORDS, Cells, check_size, records, splits_in
 
-Source = tuple[Path, ...] | Iterable[Mapping[str, Any]]
+SplitSource = tuple[Path, ...] | Iterable[Mapping[str, Any]]
 """One split's files, or its rows."""
 
 
-def sources_of(data: Any) -> dict[str, Source]:
+def sources_of(data: Any) -> dict[str, SplitSource]:
     """By split. What is not divided into splits is "train"."""
     data = _imported(data)
     if isinstance(data, str | PathLike) and (folder := expanded(data)).is_dir():
@@ -26,7 +26,7 @@ def sources_of(data: Any) -> dict[str, Source]:
     return {str(split): _source(_imported(each)) for split, each in splits.items()}
 
 
-def is_files(source: Source) -> bool:
+def is_files(source: SplitSource) -> bool:
     return isinstance(source, tuple) and all(isinstance(each, Path) for each in source)
 
 
@@ -41,7 +41,7 @@ def version_of(data: Any) -> object:
     return [str(path), *((file.stat().st_mtime_ns, file.stat().st_size) for file in files if file.exists())]
 
 
-def rows_of(split: str, source: Source) -> Iterator[tuple[str, Record]]:
+def rows_of(split: str, source: SplitSource) -> Iterator[tuple[str, Cells]]:
     """Each with its place, for messages."""
     for number, row in enumerate(source, 1):
         if isinstance(row, Path):
@@ -62,7 +62,7 @@ def _imported(data: Any) -> Any:
     return data() if callable(data) else data
 
 
-def _source(data: Any) -> Source:
+def _source(data: Any) -> SplitSource:
     if isinstance(data, str | PathLike):
         check_size(file := expanded(data))
         return (file,)
@@ -70,5 +70,5 @@ def _source(data: Any) -> Source:
         raise LedgerError(
             f"environment.options.data must give a file or rows for a split, not {type(data).__name__}."
         )
-    rows: Source = data
+    rows: SplitSource = data
     return rows

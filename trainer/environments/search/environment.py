@@ -3,7 +3,7 @@
 from ledger.common.validation import validated
 from trainer.environments.search.corpus import open_corpus
 from trainer.environments.search.files import Questions
-from trainer.environments.search.options import Options
+from trainer.environments.search.options import SearchOptions
 from trainer.environments.search.retriever import open_retriever
 from trainer.environments.search.text import inert, is_match, read_reply
 from trainer.types import Observation, Opening, Task, Transition
@@ -23,7 +23,7 @@ MAX_ACTION_LENGTH = 300
 
 class SearchQA:
     def __init__(self, **options: object) -> None:
-        self._options = validated(Options, options, "environment.options")
+        self._options = validated(SearchOptions, options, "environment.options")
         self._questions = Questions(self._options.questions)
         server = self._options.server
         self._corpus = open_retriever(server) if server else open_corpus(self._options.source)

@@ -37,7 +37,7 @@ class _SearchRecord(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
 
-class Question(_SearchRecord):
+class QuestionRecord(_SearchRecord):
     question: _Short
     answers: list[_Short] = _either("golden_answers", "answers", "answer", max_length=MAX_ANSWERS)
     family: Name = _either("data_source", "dataset", "family", default="search")
@@ -58,15 +58,15 @@ class Question(_SearchRecord):
         return answers
 
 
-class Passage(_SearchRecord):
+class PassageRecord(_SearchRecord):
     contents: _Text = _either("contents", "text", "content", max_length=MAX_PASSAGE_LENGTH)
     title: _Short | None = None
 
 
-_L = TypeVar("_L", bound=_SearchRecord)
+_R = TypeVar("_R", bound=_SearchRecord)
 
 
-def _records(model: type[_L], file: Path) -> Iterator[tuple[int, _L]]:
+def _records(model: type[_R], file: Path) -> Iterator[tuple[int, _R]]:
     for line, fields in records(file):
         given = {key: value for key, value in fields.items() if value is not None}
         yield line, jsonl.record(model, given, file, line)
@@ -78,7 +78,7 @@ def read_passages(file: Path) -> list[str]:
         each.contents
         if not each.title or each.contents.lstrip('"').startswith(each.title)
         else f'"{each.title}" {each.contents}'
-        for _, each in _records(Passage, file)
+        for _, each in _records(PassageRecord, file)
     )
     return list(dict.fromkeys(texts))
 
@@ -101,7 +101,7 @@ class Questions:
                 raise LedgerError(f"The name of the split {split!r} cannot hold a slash.")
             jsonl.require_file(files[0])
 
-    def of(self, split: str) -> Mapping[str, Question]:
+    def of(self, split: str) -> Mapping[str, QuestionRecord]:
         if split not in self._files:
             raise LedgerError(
                 f"The questions have no split {split!r}; they have {', '.join(self._files)}."
@@ -109,7 +109,7 @@ class Questions:
             )
         return _read_split(split, *map(Path.absolute, self._files[split]))
 
-    def __getitem__(self, task: str) -> Question:
+    def __getitem__(self, task: str) -> QuestionRecord:
         split = task.partition("/")[0]
         if task not in (questions := self.of(split)):
             raise LedgerError(f"{self._files[split][0]} has no question {task!r}. Has the file changed?")
@@ -117,10 +117,10 @@ class Questions:
 
 
 @cache
-def _read_split(split: str, *files: Path) -> dict[str, Question]:
-    questions: dict[str, Question] = {}
+def _read_split(split: str, *files: Path) -> dict[str, QuestionRecord]:
+    questions: dict[str, QuestionRecord] = {}
     families: dict[str, str] = {}
-    found = ((file, *each) for file in files for each in _records(Question, file))
+    found = ((file, *each) for file in files for each in _records(QuestionRecord, file))
     for file, line, question in found:
         family = question.family
         if (first := families.setdefault(family.casefold(), family)) != family:

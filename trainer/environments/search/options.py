@@ -21,7 +21,7 @@ class CorpusSpec(NamedTuple):
     cache: Path | None
 
 
-class Options(BaseModel):
+class SearchOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     questions: _Path | dict[str, _Path]

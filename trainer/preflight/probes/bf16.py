@@ -7,19 +7,19 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from ledger import LedgerError
-from trainer.preflight.findings import Finding, judged
+from trainer.preflight.findings import CheckFinding, judged
 from trainer.preflight.isolation import serve
 
 _TOLERANCE = 0.02  # bf16 rounds each number by up to 0.4%
 
 
-def probe(_: Path) -> Iterator[Finding]:
+def probe(_: Path) -> Iterator[CheckFinding]:
     if not torch.cuda.is_bf16_supported(including_emulation=False):
         raise LedgerError("This GPU has no bf16 of its own, which needs compute capability 8.0.")
     yield attention_in_bf16([f"cuda:{index}" for index in range(torch.cuda.device_count())])
 
 
-def attention_in_bf16(devices: list[str]) -> Finding:
+def attention_in_bf16(devices: list[str]) -> CheckFinding:
     inputs = torch.randn(3, 2, 4, 256, 64, generator=torch.Generator().manual_seed(0))
     exact = _gradient(inputs.double())
     errors = [

@@ -15,7 +15,7 @@ from trainer.grpo import EpisodeGRPOTrainer
 from trainer.models.policy import load_tokenizer, prepare_torch
 from trainer.models.sharding import layers_of
 from trainer.preflight.check_vllm import made_up_group
-from trainer.preflight.findings import Finding, judged
+from trainer.preflight.findings import CheckFinding, judged
 from trainer.preflight.isolation import serve
 from trainer.preflight.probes.weights import flat, resumed_alike, saved_weights
 from trainer.recipes.policy import warm_up
@@ -39,7 +39,7 @@ _KEYS = (
 )
 
 
-def probe(folder: Path) -> Iterator[Finding]:
+def probe(folder: Path) -> Iterator[CheckFinding]:
     torch.use_deterministic_algorithms(True, warn_only=True)
     ranks, start, checkpoint = Ranks.join(), folder / "start", folder / "checkpoint"
     config = load_config("demo", _KEYS)
@@ -98,7 +98,7 @@ def _train(trainer: EpisodeGRPOTrainer, steps: int) -> None:
         trainer.update([made_up_group(_TURNS, [float(turn in _WON) for turn in _TURNS])])
 
 
-def _sharding(part: str, model: Any, ranks: Ranks) -> Finding:
+def _sharding(part: str, model: Any, ranks: Ranks) -> CheckFinding:
     units = sum(isinstance(layer, FSDPModule) for layer in layers_of(model))
     weights = list(model.parameters())
     share = sum(each.to_local().numel() for each in weights) / sum(each.numel() for each in weights)

@@ -7,7 +7,7 @@ import torch
 
 from trainer.config import load_config
 from trainer.models.policy import has_bf16
-from trainer.preflight.findings import Finding
+from trainer.preflight.findings import CheckFinding
 from trainer.preflight.isolation import serve
 from trainer.preflight.probes.weights import resumed_alike, saved_weights
 from trainer.recipes.policy import warm_up
@@ -20,7 +20,7 @@ _KEYS = ("method=grpo", "validation=false", "grpo.tasks_per_step=3", "environmen
 _LIKE_A_LARGE_RUN = ("grpo.gradient_checkpointing=true", "policy.max_reply_tokens=2", "policy.bf16=true")
 
 
-def probe(folder: Path) -> Iterator[Finding]:
+def probe(folder: Path) -> Iterator[CheckFinding]:
     torch.set_num_threads(1)
     torch.use_deterministic_algorithms(True, warn_only=True)
     start = folder / "start"
@@ -33,7 +33,7 @@ def probe(folder: Path) -> Iterator[Finding]:
     undisturbed = trained("undisturbed", _STEPS)
     place = "a GPU" if torch.cuda.is_initialized() and torch.cuda.max_memory_allocated() else "the CPU"
     precision = "bf16" if has_bf16() else "single precision"
-    yield Finding("training", "ok", f"{_STEPS} steps of GRPO ran on {place}, in {precision}.")
+    yield CheckFinding("training", "ok", f"{_STEPS} steps of GRPO ran on {place}, in {precision}.")
     trained("stopped", _STEPS // 2)
     yield resumed_alike("resume", saved_weights(start), undisturbed, trained("stopped", _STEPS))
 

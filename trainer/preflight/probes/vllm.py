@@ -6,12 +6,12 @@ from pathlib import Path
 
 from trainer.config import load_config
 from trainer.preflight.check_vllm import check_vllm
-from trainer.preflight.findings import Finding
+from trainer.preflight.findings import CheckFinding
 from trainer.preflight.isolation import serve
 from trainer.recipes.policy import warm_up
 
 
-def probe(folder: Path) -> Iterator[Finding]:
+def probe(folder: Path) -> Iterator[CheckFinding]:
     warm_up(folder / "start", seed=0, updates=20)
     keys = [f"policy.model={folder / 'start'}", "policy.max_prompt_tokens=1024", "vllm.mode=colocate"]
     for finding in check_vllm(load_config("demo", [*keys, "policy.bf16=true"])):

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-from trainer.preflight.findings import Finding, judged
+from trainer.preflight.findings import CheckFinding, judged
 
 # A GPU adds in no fixed order, so two runs may differ in their last bits. Losing Adam's state costs over 20%.
 _TOLERANCE = 0.02
@@ -22,11 +22,11 @@ def saved_weights(folder: Path | str) -> torch.Tensor:
 
 def resumed_alike(
     part: str, start: torch.Tensor, undisturbed: torch.Tensor, resumed: torch.Tensor
-) -> Finding:
+) -> CheckFinding:
     if torch.equal(start, undisturbed):
-        return Finding(part, "failed", "Training did not change the weights.")
+        return CheckFinding(part, "failed", "Training did not change the weights.")
     if torch.equal(resumed, undisturbed):
-        return Finding(part, "ok", "A resumed run ends with an undisturbed run's weights, bit for bit.")
+        return CheckFinding(part, "ok", "A resumed run ends with an undisturbed run's weights, bit for bit.")
     gap = float((resumed - undisturbed).norm() / (undisturbed - start).norm())
     return judged(
         part,
