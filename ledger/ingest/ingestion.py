@@ -98,7 +98,7 @@ def ingest(
             rules=rules, settings=settings, seed=0, embedder=embedder, config=config, notes={}
         )
         writer = None if earlier is None else stack.enter_context(Writer(run, start, model, guards))
-        recorded = Recorded(History(writer.store) if writer else None)
+        recorded = Recorded(writer)
         offset = 1 - (first or 0) if log.is_timed else 0
         _require_equal_dimensions(log, len(model.embed(["a text"])[0]) if model else None)
         plan = IngestPlan(log, recorded, settings, offset, stack.enter_context(closing(Sorter())))

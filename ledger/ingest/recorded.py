@@ -11,24 +11,25 @@ from ledger.core.skills import parse_text
 from ledger.ingest.parser import SkillLine
 from ledger.retrieval.embedding import unit
 from ledger.retrieval.skill_cache import STORED_FLOAT
-from ledger.state.episodes import Ended, EpisodeState, Key, followed, updated
+from ledger.state.episodes import Ended, EpisodeState, Key, followed
 from ledger.state.facts import Facts
 from ledger.state.history import History, contents
-from ledger.storage.records import decode
+from ledger.writing.writer import Writer
 
 _RECENT_EVENTS = 100_000
 _EPISODE_KINDS = [each.kind for each in (ev.SkillAssigned, ev.EpisodeFinished, ev.EpisodeUnfinished)]
 
 
 class Recorded:
-    """With no history, the ledger is still to be made.
+    """With no writer, the ledger is still to be made.
 
     `last_step` can still grow, and `closing` has the facts that it closed with. It `is_reopened` if an ingest
     was killed before it closed the step again.
     """
 
-    def __init__(self, history: History | None) -> None:
-        self._history = history
+    def __init__(self, writer: Writer | None) -> None:
+        self._history = history = History(writer.store) if writer else None
+        self._traffic = writer.episodes.traffic if writer else None
         self._groups: tuple[int, dict[Key, EpisodeState]] = 0, {}
         self.proposals: dict[str, ev.SkillProposed] = {}
         self.last_step, self.closing, self.label = 0, Facts(), ""
@@ -45,13 +46,13 @@ class Recorded:
 
     def find(self, keys: Sequence[Key]) -> dict[Key, EpisodeState]:
         """Those of some hundred episodes that it has. Groups are quickest to ask for step by step."""
-        if not (history := self._history):
+        if self._history is None or self._traffic is None:
             return {}
-        found: dict[Key, EpisodeState] = {}
-        topics = [ev.episode_topic(name) for name, step in keys if step is None]
-        for at, step, event in decode(history.store.rows_of(topics)):
-            if isinstance(event, ev.LifecycleEvent) and history.counts(at, step):
-                found[event.episode, None] = updated(found.get((event.episode, None)), step, event)
+        history, ungrouped = (
+            self._history,
+            self._traffic.find_all([name for name, step in keys if step is None]),
+        )
+        found: dict[Key, EpisodeState] = {(name, None): state for name, state in ungrouped.items() if state}
         for step in sorted({step for _, step in keys if step and step <= self.last_step}):
             if step != self._groups[0]:
                 self._groups = step, followed(lambda _: None, step, history.facts_of(step, _EPISODE_KINDS))

@@ -5,7 +5,7 @@ ones. Only a few stragglers, which are later than outcomes usually are, hold not
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import takewhile
 from typing import NamedTuple, get_args
@@ -15,7 +15,7 @@ from ledger.core.families import family_key
 from ledger.rules.types import COHORT_PREFIX
 from ledger.state.episodes import EpisodeState, evidence, updated
 from ledger.state.history import History
-from ledger.storage.records import decode
+from ledger.storage.records import Row, decode
 
 COHORT_SIZE = 128
 OWN_PER_STRAGGLER, LATER_PER_STRAGGLER = 20, 100
@@ -77,16 +77,17 @@ class Traffic:
 
     def find(self, name: str, position: int | None = None) -> EpisodeState | None:
         """`position` is that of the ledger that has been followed so far, if that is not its head."""
-        state = self._waiting.get(name) or self._stragglers.get(name) or self._late.get(name)
+        state = self._held(name)
         if state or position == 0:
             return state
         until = self._store.head.position if position is None else position
-        if entries := list(decode(self._store.rows(0, until, topic=ev.episode_topic(name)))):
-            history = History(self._store, position)
-            for at, step, event in entries:
-                assert isinstance(event, ev.LifecycleEvent)
-                state = updated(state, step, event) if history.counts(at, step) else state
-        return state
+        return self._read_back(self._store.rows(0, until, topic=ev.episode_topic(name)), position).get(name)
+
+    def find_all(self, names: Collection[str]) -> dict[str, EpisodeState | None]:
+        """Looks up some hundred episodes in one query."""
+        found = {name: self._held(name) for name in names}
+        topics = [ev.episode_topic(name) for name, state in found.items() if state is None]
+        return found | self._read_back(self._store.rows_of(topics) if topics else ())
 
     def accept(self, step: int, state: EpisodeState) -> None:
         """Take in an episode that a commit of the open `step` changed."""
@@ -141,6 +142,19 @@ class Traffic:
         open_steps = {*self._by_step, *(state.step for state in self._stragglers.values())}
         self._closed_at = {step: time for step, time in self._closed_at.items() if step in open_steps}
         self._late, self._stirred = {}, False
+
+    def _held(self, name: str) -> EpisodeState | None:
+        return self._waiting.get(name) or self._stragglers.get(name) or self._late.get(name)
+
+    def _read_back(self, rows: Iterable[Row], position: int | None = None) -> dict[str, EpisodeState]:
+        states: dict[str, EpisodeState] = {}
+        if entries := list(decode(rows)):
+            history = History(self._store, position)
+            for at, step, event in entries:
+                assert isinstance(event, ev.LifecycleEvent)
+                if history.counts(at, step):
+                    states[event.episode] = updated(states.get(event.episode), step, event)
+        return states
 
     def _plan(self, closing: Closing) -> _Plan:
         """Whether a step counts depends on no outcome of a later one, which keeps the tests valid."""

@@ -1,6 +1,6 @@
 """Commands on their way into one commit."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from itertools import islice
 
@@ -57,11 +57,9 @@ class Batch:
         """Spares a query for each, where the caller has made sure that the ledger lacks them."""
         self._found |= dict.fromkeys(keys)
 
-    def look_ahead(self, names: Iterable[str]) -> None:
-        """Find out in one query which of some hundred ungrouped episodes are new."""
-        topics = {ev.episode_topic(name): name for name in names}
-        known = {topic for *_, topic, _ in self._store.rows_of(topics)} if topics else set()
-        self.expect_new((name, None) for topic, name in topics.items() if topic not in known)
+    def look_ahead(self, names: Collection[str]) -> None:
+        """Look up some hundred ungrouped episodes at once, which spares a query for each."""
+        self._found |= {(name, None): state for name, state in self._episodes.traffic.find_all(names).items()}
 
     def handle(self, commands: Iterable[Command]) -> list[EpisodeState]:
         """Take all of the commands, or refuse all. Gives each one's episode as it then stands."""
