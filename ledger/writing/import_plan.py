@@ -58,6 +58,7 @@ class ImportPlan:
     def __init__(self, request: Request, history: History | None, library: Library, guards: Guards) -> None:
         skills, self._options = request.skills, request.options
         self._library, self._guards, self._lineage = library, guards, Lineage(history, library)
+        self._change_count = library.change_count
         self._revises = {
             name: self._lineage.latest(old) for name, old in request.revises.items() if library.level_of(old)
         }
@@ -84,6 +85,10 @@ class ImportPlan:
             match if isinstance(match, ImportResult) else self._propose(place, skills[place], match)
             for place, match in enumerate(matches)
         ]
+
+    def is_for(self, library: Library) -> bool:
+        """Whether no skill has changed since the plan was made."""
+        return library is self._library and library.change_count == self._change_count
 
     def _match(self, skill: Candidate, twin: str | None) -> ImportResult | _Ancestors:
         name = bank_id(skill) or ""

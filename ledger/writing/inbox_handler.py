@@ -55,6 +55,8 @@ class InboxHandler:
         """An import that has failed or is being embedded, and those after it, which may revise it."""
         self._embedding: set[int] = set()
         self._embedded: set[int] = set()
+        self._plans: dict[int, ImportPlan] = {}
+        """Kept while their imports are embedded, so that no skill is screened again."""
 
     def guards(self) -> Guards:
         return self._guards.denying(self._orders.denied())
@@ -86,7 +88,7 @@ class InboxHandler:
             return
         for number, request in waiting_requests(self._store).items():
             if request.act not in ("import", "redact"):
-                self._writer.write(_commit(request, self._writer.library.step, number))
+                self._act(number, request)
             elif number not in self._until_close:
                 self._until_close.add(number)
                 if request.act == "redact":
@@ -100,7 +102,7 @@ class InboxHandler:
             if request.act == "redact":
                 self._redact(number, request, scrubbing)
             elif request.act != "import":
-                writer.write(_commit(request, writer.library.step, number))
+                self._act(number, request)
             elif request.options.at_close:
                 self._until_close.add(number)
             elif number >= min(self._put_off, default=number + 1):
@@ -108,16 +110,17 @@ class InboxHandler:
             elif may_import := may_import and (may_embed or number in self._embedded):
                 self._import(number, request)
 
-    def imports_to_embed(self) -> dict[int, Request]:
+    def imports_to_embed(self) -> dict[int, ImportPlan]:
         """They are put off until the caller says that they are `embedded`."""
         if self._put_off or self._writer.has_groups:
             return {}
         imports = {
-            number: request
+            number: self._plan(request)
             for number, request in waiting_requests(self._store).items()
             if request.act == "import" and not (request.options.at_close or number in self._embedded)
         }
         self._put_off, self._embedding = {*imports}, {*imports}
+        self._plans |= imports
         return imports
 
     def embedded(self, numbers: Iterable[int], failed: set[int]) -> None:
@@ -130,10 +133,18 @@ class InboxHandler:
     def groups_ended(self) -> None:
         self._until_close.clear()
 
+    def _act(self, number: int, request: Request) -> None:
+        self._plans.clear()
+        self._writer.write(_commit(request, self._writer.library.step, number))
+
+    def _plan(self, request: Request) -> ImportPlan:
+        return ImportPlan(request, History(self._store), self._writer.library, self.guards())
+
     def _import(self, number: int, request: Request) -> None:
         writer = self._writer
         self._embedded.discard(number)  # the database may give its number out again
-        planned = ImportPlan(request, History(self._store), writer.library, self.guards())
+        kept = self._plans.pop(number, None)
+        planned = kept if kept and kept.is_for(writer.library) else self._plan(request)
         try:
             new = [*planned.proposals.values()]
             writer.import_skills(new, request.author, request.reason, number, deletes=planned.deletes)
@@ -166,6 +177,7 @@ class InboxHandler:
         self._orders = StandingOrders(self._store)
         # Entries were taken out or posted again, and the database gives their numbers out anew.
         self._put_off, self._embedded, self._until_close = set(), set(), set()
+        self._plans.clear()
         try:
             self._store.compact()
         except LedgerError as error:

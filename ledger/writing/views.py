@@ -57,8 +57,8 @@ class Views:
             guards = self._writer.guards()
         done = []
         try:
-            for number, request in imports.items():
-                prepare(request.skills, self._writer.skill_cache, guards)
+            for number, plan in imports.items():
+                prepare([*plan.proposals.values()], self._writer.skill_cache, guards)
                 done.append(number)
         except Exception as error:
             warn_of_failed_import(error)

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from ledger import Client, Halted, Ledger, LedgerError
+from ledger import Client, Guards, Halted, Ledger, LedgerError, import_bank
 from ledger.client import bodies
 from ledger.service.asks import Ask
 from ledger.service.limits import Limits
@@ -15,7 +15,7 @@ from ledger.storage.inbox import Request, waiting_requests
 from ledger.storage.store import Store
 from ledger.writing import acts
 from tests.credentials import bytes_of
-from tests.service.serving import SECRET, SIMILAR, act, eventually, play, serving_here, stocked
+from tests.service.serving import SECRET, SIMILAR, SKILLS, act, eventually, play, serving_here, stocked
 from tests.support import WordEmbedder, assert_verifies, candidate, database, events, library
 
 PROPOSAL = {"title": "Call", "principle": "Call Marchbanks.", "when_to_apply": "A parcel is late."}
@@ -161,3 +161,14 @@ def test_copies_of_requests_that_race_with_closing_steps_count_once(run):
         service.call("/v1/steps", {})
     assert len(events(run, "finished")) == library(run).episodes == 40 and library(run).step > 2
     assert_verifies(run)
+
+
+def test_the_writer_screens_a_posted_import_once(tmp_path):
+    seen = []
+    with Ledger(
+        tmp_path, embedder=WordEmbedder(), settings=SIMILAR, guards=Guards(check=seen.append)
+    ) as ledger:
+        ledger.close_step()
+        assert not import_bank(tmp_path, SKILLS, embedder=WordEmbedder()).applied
+        ledger.take_inbox()
+        assert sorted(each.id for each in seen) == sorted(ledger.view.texts) == ["apologise", "ask-first"]
