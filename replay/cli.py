@@ -67,7 +67,7 @@ def skills_command(options: argparse.Namespace) -> None:
     wanted = SkillFilter(options.status, options.level, options.family, options.text, options.verdict)
     with _history(options) as history:
         skills = list_skills(history, options.step, wanted, options.sort, options.reverse)
-    console.show(skills[: options.top], skills_as_text, options.json)
+    console.show(skills[: options.top], partial(skills_as_text, total=len(skills)), options.json)
 
 
 def diff_command(options: argparse.Namespace) -> None:

@@ -63,13 +63,12 @@ def _place(skill: SkillState) -> str | None:
     return "on_trial" if skill.against else skill.verdict
 
 
-def remarks(found: SkillsByVerdict, has_uncounted: bool) -> Iterator[str]:
+def remarks(found: SkillsByVerdict, unit: str, has_uncounted: bool) -> Iterator[str]:
     """What there is to say beside the lists of those that help, harm and can go. Names are untrusted."""
     lists = {"help": found.helps, "harm": found.harms, "be negligible": found.negligible}
     if unknown := [verb for verb, skills in lists.items() if not skills]:
-        *first, last = unknown
-        yield f"No skill in use is known to {', '.join(first)}{' or ' * bool(first)}{last}."
-    yield from _undecided(found.undecided, has_uncounted)
+        yield f"No skill in use is known to {in_series(unknown, 'or')}."
+    yield from _undecided(found.undecided, unit, has_uncounted)
     for lead, names in {
         "Helpful in some families": _by_family([*found.harms, *found.negligible, *found.undecided], "helps"),
         "Harmful in some families": _by_family([*found.helps, *found.negligible, *found.undecided], "harms"),
@@ -90,7 +89,7 @@ def remarks(found: SkillsByVerdict, has_uncounted: bool) -> Iterator[str]:
             yield f"{lead}: {some_of(names)}."
 
 
-def _undecided(skills: Sequence[SkillState], has_uncounted: bool) -> Iterator[str]:
+def _undecided(skills: Sequence[SkillState], unit: str, has_uncounted: bool) -> Iterator[str]:
     if not skills:
         return
     said = f"{counted(len(skills), 'skill')} {'is' if len(skills) == 1 else 'are'} undecided."
@@ -101,9 +100,9 @@ def _undecided(skills: Sequence[SkillState], has_uncounted: bool) -> Iterator[st
         which = (
             nearest if len(needs) == 1 else f"Of the best measured, {nearest} is nearest to a verdict, and"
         )
-        said += f" {which} needs about {counted(needs[nearest], 'more episode')}."
+        said += f" {which} needs about {counted(needs[nearest], f'more {unit}')}."
     if untried := [skill.id for skill in skills if not skill.exposure]:
-        said += f" No episode {'that counts ' * has_uncounted}has selected {some_of(untried)}."
+        said += f" No {unit}{' that counts' if has_uncounted else ''} has selected {some_of(untried)}."
     yield said
     if costly := [_with_costs(skill) for skill in skills if costs_in_words(skill.metrics)]:
         yield f"Undecided, but with a clear effect on the metrics: {some_of(costly)}."
@@ -119,6 +118,11 @@ def _with_costs(skill: SkillState) -> str:
 
 def _with_verdict(skill: SkillState) -> str:
     return skill.id if skill.verdict == "undecided" else f"{skill.id} (last verdict: {skill.verdict})"
+
+
+def in_series(parts: Sequence[str], conjunction: str) -> str:
+    *first, last = parts
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -1,17 +1,17 @@
 """A summary in words."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from itertools import islice
 
 from ledger import Settings
 from ledger.common.text import counted, table, wrapped
 from ledger.rules import DEFAULT_RULES, RULE_SETS, rule_set
-from replay.overview.answer import MOST_NAMED, remarks, some_of
+from replay.overview.answer import MOST_NAMED, in_series, remarks, some_of
 from replay.overview.summary import RecentRate, Summary
 from replay.state.skills import HELD, SkillState, rate_in_words, verdict_row
-from replay.state.verdicts import DERIVED_IN_WORDS, ERROR_RATE_IN_WORDS
+from replay.state.verdicts import error_rate_in_words, unit_of
 from replay.state.waiting import waiting_in_words
 
 SIMULATED = "This run is simulated: no real agent played its episodes."
@@ -34,19 +34,19 @@ def _episode_findings(result: Summary) -> Iterator[str]:
         return f"{rate_in_words(window.rate, result.graded)} {steps}"
 
     size = f"{counted(result.steps, 'step')} and {counted(result.episodes, 'episode')}"
-    judged = "training " * (result.kind == "training") + ("score" if result.graded else "success")
-    judged = f"the mean {judged}" if result.graded else judged
+    training = "training " if result.kind == "training" else ""
+    judged = f"the mean {training}score" if result.graded else f"{training}success"
     early, late = result.early_success, result.late_success
     if early is None or late is None:
         yield f"No episode has {'counted' if _has_uncounted(result) else 'been played'} yet."
-    elif result.kind == "trial":
-        yield f"The trial scored {counted(result.episodes, 'run')} in {counted(result.steps, 'step')}."
+    elif result.is_trial:
+        yield f"The trial scored {counted(result.episodes, 'run')}."
     elif early == late:
         yield f"Over {size}, {judged} was {rate(late)}."
     else:
         yield f"Over {size}, {judged} went from {rate(early)} to {rate(late)}."
     if unfinished := result.unfinished_episodes:
-        yield f"{counted(unfinished, 'episode')} ended with no outcome, or had none in time."
+        yield f"{counted(unfinished, unit_of(result.is_trial))} ended with no outcome, or had none in time."
     yield from not_yet_counted(result)
     if uncounted := result.uncounted_assignments:
         yield (
@@ -65,27 +65,34 @@ def not_yet_counted(result: Summary) -> Iterator[str]:
 
 def _library_findings(result: Summary) -> Iterator[str]:
     counts = result.counts
-    if result.kind == "trial":
+    if result.is_trial:
         return
     if not result.proposed:
         yield "No skill was proposed."
         return
     held = sum(counts[status] for status in HELD)
-    advisory = result.settings.advisory
-    exits = "removed {removed:,} as harmful, retired {retired:,} and evicted {evicted:,}"
-    yield (
-        f"Of {counted(result.proposed, 'skill')} proposed, the rules admitted "
-        f"{result.proposed - counts['rejected']:,}"
-        + (". This run only advises: they would have " if advisory else ", then ")
-        + f"{exits.format(**result.advised if advisory else counts)}."
-    )
+    admitted = result.proposed - counts["rejected"]
+    lead = f"Of {counted(result.proposed, 'skill')} proposed, the rules admitted {admitted:,}"
+    if result.settings.advisory:
+        yield f"{lead}. This run only advises: they would have {_exits_in_words(result.advised)}."
+    else:
+        yield f"{lead}, then {_exits_in_words(counts)}."
     if counts["revised"]:
         yield f"Revisions replaced {counts['revised']:,}."
     if counts["deleted"]:
         yield f"Syncs deleted {counts['deleted']:,}."
-    unmeasured = "" if result.measures == "skill" else " These rules do not measure what any one skill adds."
-    benched = f" Of them, {counts['benched']:,} {'is' if counts['benched'] == 1 else 'are'} tried less often."
-    yield f"The library holds {held:,}.{benched * bool(counts['benched'])}{unmeasured}"
+    said = f"The library holds {counted(held, 'skill')}."
+    if benched := counts["benched"]:
+        said += f" Of them, {benched:,} {'is' if benched == 1 else 'are'} tried less often."
+    if result.measures != "skill":
+        said += " These rules do not measure what any one skill adds."
+    yield said
+
+
+def _exits_in_words(counts: Mapping[str, int]) -> str:
+    phrases = {"removed": "removed {:,} as harmful", "retired": "retired {:,}", "evicted": "evicted {:,}"}
+    exits = [phrase.format(counts[fate]) for fate, phrase in phrases.items() if counts[fate]]
+    return in_series(exits, "and") if exits else "removed none"
 
 
 def _evaluation_findings(result: Summary) -> Iterator[str]:
@@ -123,13 +130,12 @@ def has_verdicts(result: Summary) -> bool:
 
 
 def headings(result: Summary) -> dict[str, str]:
-    small = (
-        f"change {'the score' if result.graded else 'success'} by less than {result.settings.useful_gain:g}"
-    )
+    judged = "the mean score" if result.graded else "success"
+    small = f"change {judged} by less than {result.settings.useful_gain:g} either way"
     return {
         "helps": "These help",
         "harms": "These harm",
-        "negligible": f"These {'can go, as they ' * result.negligible_can_go}{small} either way",
+        "negligible": f"These can go, as they {small}" if result.negligible_can_go else f"These {small}",
         "harmed": "These harmed, and have left",
     }
 
@@ -139,7 +145,7 @@ def all_remarks(result: Summary) -> list[str]:
         return []
     return [
         *(result.trial.remarks if result.trial else ()),
-        *remarks(result.verdicts, _has_uncounted(result)),
+        *remarks(result.verdicts, unit_of(result.is_trial), _has_uncounted(result)),
     ]
 
 
@@ -152,17 +158,11 @@ def changes_in_words(result: Summary) -> str:
     if not (result.trial and result.trial.changes):
         return ""
     changes = result.trial.changes
-    tried, found = (
-        counted(len(changes), "change"),
-        [f"{it} ({changes[it]})" for it in result.trial.regressions],
-    )
+    tried = counted(len(changes), "change")
+    found = [f"{name} ({changes[name]})" for name in result.trial.regressions]
     if not found:
         return f"Of {tried} tried, none is known to harm."
     return f"Of {tried} tried, {len(found):,} {'harms' if len(found) == 1 else 'harm'}: {some_of(found)}."
-
-
-def verdict_notes(result: Summary) -> str:
-    return " ".join([ERROR_RATE_IN_WORDS, *[DERIVED_IN_WORDS] * result.derived])
 
 
 def _answer(result: Summary) -> Iterator[str]:
@@ -173,7 +173,9 @@ def _answer(result: Summary) -> Iterator[str]:
     lists: dict[str, list[SkillState]] = {
         key: skills for key in titles if (skills := getattr(result.verdicts, key))
     }
-    cells = [verdict_row(skill) for skills in lists.values() for skill in skills[:MOST_NAMED]]
+    cells = [
+        verdict_row(skill, result.is_trial) for skills in lists.values() for skill in skills[:MOST_NAMED]
+    ]
     rows = iter(table([""] * 5, cells, "  ").splitlines()[1:])
     for key, skills in lists.items():
         yield f"{titles[key]}:"
@@ -181,13 +183,14 @@ def _answer(result: Summary) -> Iterator[str]:
         if (more := len(skills) - MOST_NAMED) > 0:
             yield f"  and {more:,} more, which `replay skills RUN --verdict {skills[0].verdict}` lists"
     yield from (wrapped(remark, "") for remark in all_remarks(result))
-    legend = "Each row gives the effect, with its interval. " * bool(lists)
-    yield wrapped(legend + verdict_notes(result), "")
+    judged = "the score" if result.graded else "success"
+    legend = f"A row gives the effect on {judged}, with its interval. One point is 0.01. "
+    yield wrapped((legend if lists else "") + error_rate_in_words(result.derived), "")
 
 
 def summary_as_text(result: Summary) -> str:
     sections = [
-        SIMULATED * result.simulated,
+        SIMULATED if result.simulated else "",
         wrapped(changes_in_words(result), ""),
         "\n".join(_answer(result)),
         wrapped(" ".join(findings(result)), ""),

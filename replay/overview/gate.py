@@ -29,6 +29,7 @@ class GateResult:
 
     passed: bool
     step: int
+    trial: bool
     compares_changes: bool
     in_use: int
     undecided: int
@@ -47,7 +48,8 @@ def gate(history: History) -> GateResult:
     # A removed skill gathers no more evidence, so it would never reach the verdict.
     harms = [skill for skill in judged if skill.verdict == "harms" or skill.status == "removed"]
     undecided = sum(skill.verdict == "undecided" and skill.status != "removed" for skill in judged)
-    return GateResult(not harms, library.step, compares_changes, len(judged), undecided, harms)
+    trial = library.rules.stationary
+    return GateResult(not harms, library.step, trial, compares_changes, len(judged), undecided, harms)
 
 
 def _in_use(history: History, library: Library) -> list[SkillState]:
@@ -94,19 +96,22 @@ def _used_outside(history: History) -> set[str]:
 
 def gate_as_text(result: GateResult) -> str:
     judged = f"the {counted(result.in_use, 'skill')} in use after step {result.step}"
-    if result.compares_changes:
-        judged = f"the {counted(result.in_use, 'change')} tried"
+    if result.trial:
+        judged = f"the {counted(result.in_use, 'change' if result.compares_changes else 'skill')} tried"
     if result.passed:
         undecided = f" Still undecided: {result.undecided:,}." if result.undecided else ""
         return f"Passed: of {judged}, none is known to harm.{undecided}"
     verb = "harms" if len(result.harms) == 1 else "harm"
-    rows = table(["skill", "effect", "span", "metrics", "title"], [*map(verdict_row, result.harms)], "  ")
+    cells = [verdict_row(skill, result.trial) for skill in result.harms]
+    rows = table(["skill", "effect", "span", "metrics", "title"], cells, "  ")
     return f"Failed: of {judged}, {len(result.harms):,} {verb}.\n{rows}\n{wrapped(_advice(result), '')}"
 
 
 def _advice(result: GateResult) -> str:
     if result.compares_changes:
         return "Each effect is that of the change: of adding, editing or deleting the skill."
+    if result.trial:
+        return "Take a skill that harms out of its folder, or edit it, and try the folder again."
     if all(skill.is_in_use for skill in result.harms):
         return "`ledger quarantine RUN SKILL --reason TEXT` takes a skill out of use."
     advice = "The log's last step still injects a skill that the ledger has let go. Take it from the agent."

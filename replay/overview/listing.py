@@ -59,5 +59,9 @@ def list_skills(
     return keyed + [skill for skill in skills if key(skill) is None]
 
 
-def skills_as_text(skills: list[SkillState]) -> str:
-    return f"{skill_table(skills)}\n\n{counted(len(skills), 'skill')}." if skills else "No skill fits."
+def skills_as_text(skills: list[SkillState], total: int) -> str:
+    """`total` is how many fit the filter, of which these may be only the first."""
+    if not skills:
+        return "No skill fits."
+    first = f"The first {len(skills):,} of " if len(skills) < total else ""
+    return f"{skill_table(skills)}\n\n{first}{counted(total, 'skill')}."

@@ -98,6 +98,10 @@ class Summary:
     parent: Parent | None
 
     @property
+    def is_trial(self) -> bool:
+        return self.kind == "trial"
+
+    @property
     def negligible_can_go(self) -> bool:
         """Not where a verdict is on a change, nor where a trial keeps one, as it stands in for another."""
         negligible = {skill.id for skill in self.verdicts.negligible}

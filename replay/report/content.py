@@ -10,6 +10,7 @@ from ledger.common.text import counted
 from ledger.core.skills import LEVELS
 from ledger.state.history import History
 from ledger.storage.location import DEFAULT_RUN, Location
+from replay.overview.answer import in_series
 from replay.overview.costs import StageTimes, time_by_stage
 from replay.overview.findings import (
     SIMULATED,
@@ -17,7 +18,6 @@ from replay.overview.findings import (
     changes_in_words,
     findings,
     not_yet_counted,
-    verdict_notes,
 )
 from replay.overview.summary import RunKind, Summary, summary
 from replay.page.builder import build_page
@@ -29,6 +29,7 @@ from replay.report.timeline import Columns, FamilyPoint, Timeline, columns
 from replay.report.transcripts import ShownEpisode, episodes_of
 from replay.sql.audit import AuditResult
 from replay.state.skills import HELD
+from replay.state.verdicts import error_rate_in_words, unit_of
 from replay.why.explainer import Explainer
 from replay.why.measured import PAIR_IN_WORDS
 from replay.why.results import EpisodePair
@@ -38,6 +39,15 @@ _AUDIT_WORDS = {
     "noted": "found something to note",
     "not checkable": "could not be checked",
 }
+_NOT_OF_TRIALS = (
+    "independence",
+    "evaluation_leak",
+    "second_opinion",
+    "starved",
+    "never_retrieved",
+    "came_back",
+)
+"""These audits ask about reflection, retrieval, exits or independent draws, and a trial has none of those."""
 _STATES = ("helps", *HELD, "erased")
 _SCRIPTS = (
     *("address", "learning", "growth", "plane", "lifecycle", "lives", "families", "time", "audits"),
@@ -60,6 +70,8 @@ class ReportContent:
     graded: bool
     derived: bool
     kind: RunKind
+    unit: str
+    extent: str
     sections: dict[str, str]
     time: StageTimes
     settings: Settings
@@ -98,6 +110,8 @@ def content(history: History, audits: list[AuditResult], *, transcripts: bool = 
         skill_page(explainer.explain(name), timeline.lives.get(name), library, history.store)
         for name in proposed
     ]
+    if overview.is_trial:
+        audits = [each for each in audits if each["name"] not in _NOT_OF_TRIALS or each["status"] == "failed"]
     time, splits = time_by_stage(history), curves.evaluations(history)
     return ReportContent(
         name=_name(history.store.location),
@@ -111,7 +125,9 @@ def content(history: History, audits: list[AuditResult], *, transcripts: bool = 
         graded=overview.graded,
         derived=overview.derived,
         kind=overview.kind,
-        sections=_sections(overview, skills, bool(splits), bool(timeline.families), bool(time.stages)),
+        unit=unit_of(overview.is_trial),
+        extent=counted(overview.episodes, "run") if overview.is_trial else f"step {library.step}",
+        sections=_sections(overview, skills, timeline, bool(splits), bool(time.stages)),
         time=time,
         settings=overview.settings,
         seed=overview.seed,
@@ -122,7 +138,7 @@ def content(history: History, audits: list[AuditResult], *, transcripts: bool = 
         waiting=[] if overview.episodes else [*not_yet_counted(overview)],
         forest=forest(overview),
         remarks=[*map(printable, all_remarks(overview))],
-        verdict_notes=verdict_notes(overview),
+        verdict_notes=error_rate_in_words(overview.derived),
         findings=[*map(printable, findings(overview)), _audit_finding(audits)],
         training=curves.training(history),
         splits=splits,
@@ -144,23 +160,25 @@ def content(history: History, audits: list[AuditResult], *, transcripts: bool = 
 
 
 def _sections(
-    overview: Summary, skills: Sequence[SkillPage], has_splits: bool, has_families: bool, has_times: bool
+    overview: Summary, skills: Sequence[SkillPage], timeline: Timeline, has_splits: bool, has_times: bool
 ) -> dict[str, str]:
     """The paper's figures are about a policy that learns in groups, so trials and traffic go without them."""
-    changes = overview.kind != "trial" and overview.steps > 0
+    changes = not overview.is_trial and overview.steps > 0
     in_groups = overview.kind in ("training", "other")
     compared = in_groups and any(skill.evidence for skill in skills)
+    came_or_left = any(skill.proposed or skill.exited for skill in skills)
+    varies = any(counts != timeline.composition[0] for counts in timeline.composition)
     outcomes = "Learning" if overview.kind == "training" else "Outcomes"
     wanted = {
         ("verdicts", "Verdicts"): True,
-        ("findings", "The trial" if overview.kind == "trial" else "The run"): True,
+        ("findings", "The trial" if overview.is_trial else "The run"): True,
         ("skills", "Skills"): bool(skills),
         ("learning", outcomes): has_splits or (changes and overview.episodes > 0),
-        ("growth", "Library"): changes and any(skill.life for skill in skills),
+        ("growth", "Library"): changes and varies,
         ("plane", "Utility and mastery"): compared,
-        ("lifecycle", "Events"): changes and any(skill.proposed or skill.exited for skill in skills),
+        ("lifecycle", "Events"): changes and came_or_left,
         ("lives", "Lives"): compared,
-        ("families", "Families"): compared and has_families,
+        ("families", "Families"): compared and bool(timeline.families),
         ("time", "Time"): has_times,
         ("audits", "Audits"): True,
         ("method", "Method"): True,
@@ -186,7 +204,7 @@ def _name(location: Location) -> str:
 def _headline(overview: Summary) -> str:
     if overview.measures != "skill":
         return "These rules do not measure what any one skill adds."
-    found, which = overview.verdicts, "tried" if overview.kind == "trial" else "in use"
+    found, which = overview.verdicts, "tried" if overview.is_trial else "in use"
     decided, undecided = len(found.helps) + len(found.harms) + len(found.negligible), len(found.undecided)
     if not decided and found.once_helped:
         return f"No skill {which} has a verdict now, and {len(found.once_helped):,} helped earlier."
@@ -196,12 +214,14 @@ def _headline(overview: Summary) -> str:
     def part(number: int, one: str, several: str) -> str:
         return f"{number:,} {several}" if number > 1 else f"{number or 'none'} {one}"
 
-    small = ("can go", "can go") if overview.negligible_can_go else ("is negligible", "are negligible")
-    return (
-        f"Of {counted(decided + undecided, 'skill')} {which}, {part(len(found.helps), 'helps', 'help')}, "
-        f"{part(len(found.harms), 'harms', 'harm')}, {part(len(found.negligible), *small)} and "
-        f"{part(undecided, 'is undecided', 'are undecided')}."
-    )
+    # "None can go" would seem to speak of those that harm too.
+    parts = [part(len(found.helps), "helps", "help"), part(len(found.harms), "harms", "harm")]
+    if found.negligible:
+        small = ("can go", "can go") if overview.negligible_can_go else ("is negligible", "are negligible")
+        parts.append(part(len(found.negligible), *small))
+    if undecided:
+        parts.append(part(undecided, "is undecided", "are undecided"))
+    return f"Of {counted(decided + undecided, 'skill')} {which}, {in_series(parts, 'and')}."
 
 
 def _alarms(audits: list[AuditResult]) -> Iterator[str]:

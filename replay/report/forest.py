@@ -1,16 +1,23 @@
 """The forest plot at the top of the report. It is a table, so that it reads without a script or a pointer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 
 from ledger.common.console import printable
-from replay.overview.answer import BEST_MEASURED
+from replay.overview.answer import BEST_MEASURED, some_of
 from replay.overview.findings import headings
 from replay.overview.summary import Summary
 from replay.state.skills import SkillState
-from replay.state.verdicts import amount, clear_effects, costs_in_words, effect_in_words, span_in_words
+from replay.state.verdicts import (
+    amount,
+    clear_effects,
+    costs_in_words,
+    effect_in_words,
+    span_in_words,
+    unit_of,
+)
 
 MOST_DECIDED = 15
 
@@ -65,7 +72,10 @@ def forest(summary: Summary) -> Forest:
         ForestGroup(
             key,
             titles[key],
-            [_row(skill, reach, 100 * abs(_cost(skill, metric)) / largest) for skill in each],
+            [
+                _row(skill, reach, 100 * abs(_cost(skill, metric)) / largest, summary.is_trial)
+                for skill in each
+            ],
             more=len(lists[key]) - len(each),
         )
         for key, each in shown.items()
@@ -91,15 +101,15 @@ def _cost(skill: SkillState, metric: str | None) -> float:
     return found.effect if found else 0.0
 
 
-def _row(skill: SkillState, reach: float, cost: float) -> ForestRow:
+def _row(skill: SkillState, reach: float, cost: float, trial: bool) -> ForestRow:
     assert skill.span is not None and skill.effect is not None
     low, high = skill.interval
     return ForestRow(
         id=skill.id,
         title=printable(skill.shown_title)[:200],
-        remark=" · ".join(filter(None, [printable(skill.id) * (skill.id != skill.title), _remark(skill)])),
+        remark=printable(" · ".join(_remarks(skill, trial))),
         figures=effect_in_words(skill).replace("-", "\N{MINUS SIGN}"),
-        span=span_in_words(skill.span),
+        span=span_in_words(skill.span, trial),
         low=_placed(low, reach),
         effect=_placed(skill.effect, reach),
         high=_placed(high, reach),
@@ -108,14 +118,20 @@ def _row(skill: SkillState, reach: float, cost: float) -> ForestRow:
     )
 
 
-def _remark(skill: SkillState) -> str:
-    remarks = [
-        skill.exited is not None and f"{skill.status} at step {skill.exited}",
-        skill.status == "benched" and "tried less often",
-        skill.verdict == "undecided" and skill.helped_until and f"helped until step {skill.helped_until}",
-        skill.episodes_needed and f"needs about {amount(skill.episodes_needed)} more episodes",
-    ]
-    return "; ".join(each for each in remarks if isinstance(each, str))
+def _remarks(skill: SkillState, trial: bool) -> Iterator[str]:
+    if skill.id != skill.title:
+        yield skill.id
+    if skill.exited is not None:
+        yield f"{skill.status} at step {skill.exited}"
+    if skill.status == "benched":
+        yield "tried less often"
+    for verdict in ("helps", "harms"):
+        if verdict != skill.verdict and (families := skill.families_with(verdict)):
+            yield f"{verdict} in {some_of(families)}"
+    if skill.verdict == "undecided" and skill.helped_until:
+        yield f"helped until step {skill.helped_until}"
+    if skill.episodes_needed:
+        yield f"needs about {amount(skill.episodes_needed)} more {unit_of(trial)}s"
 
 
 def _placed(effect: float, reach: float) -> float:

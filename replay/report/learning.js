@@ -35,7 +35,7 @@ function setUpLearning({ training, splits, step, graded, kind }) {
     );
     if (training.step.length) {
       const name = isTraining ? "Training episodes" : "Episodes";
-      const curve = successCurve(name, training, "muted", { width: 1.5, ...(graded && asScores) });
+      const curve = successCurve(name, training, "muted", { width: 1.5, showlegend: false, ...(graded && asScores) });
       panels.unshift(panel(name, [curve], graded ? axisTitle("Mean score") : undefined));
     }
     const lacking = isTraining && !splits.length;

@@ -25,6 +25,7 @@ const REJECTIONS = [
   proposal("Rejected: duplicate", "grey", "/", "similarity"),
   proposal("Rejected: over the cap", "purple", "-", "admitted_this_step"),
   proposal("Rejected: by a guard", "vermilion", "+", "guard"),
+  proposal("Rejected: by another rule", "muted", "x", "other"),
 ];
 
 function setUpLifecycle({ skills, pools, frames, step: last }) {

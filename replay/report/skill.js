@@ -132,7 +132,7 @@ function setUpSkillPage() {
       fill("#skill-rest");
       return id;
     }
-    const facts = [skill.id, `${skill.level} level`, skill.family && `family ${skill.family}`];
+    const facts = [skill.id !== skill.title && skill.id, `${skill.level} level`, skill.family && `family ${skill.family}`];
     const [lead, ...more] = [skill.verdict_in_words, skill.status_in_words].filter(Boolean);
     fill(
       "#skill-top",

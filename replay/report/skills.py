@@ -58,7 +58,6 @@ class SkillPage:
 
 def skill_page(why: Why, life: list[Point] | None, library: Library, store: Store) -> SkillPage:
     why = replace(why, origin=replace(why.origin, author=without_folders(why.origin.author)))
-    unmet = (each.quantity for each in why.admission.conditions if not each.holds)
     is_judged = why.measures == "skill" and why.admitted is not None
     old, new = library.admitted(why.replaces or ""), library.admitted(why.id)
     return SkillPage(
@@ -77,7 +76,7 @@ def skill_page(why: Why, life: list[Point] | None, library: Library, store: Stor
         costs=costs_in_words(why.metrics),
         advised=why.advised,
         proposed=why.admission.step,
-        rejected_for=next(unmet, GUARD_RULE if why.status == "rejected" else None),
+        rejected_for=_rejected_for(why) if why.status == "rejected" else None,
         exited=why.exited,
         exposure=why.exposure,
         evidence=why.evidence,
@@ -94,6 +93,11 @@ def skill_page(why: Why, life: list[Point] | None, library: Library, store: Stor
         pair=why.pair,
         life=columns(Point._fields, life) if life else None,
     )
+
+
+def _rejected_for(why: Why) -> str:
+    unmet = next((each.quantity for each in why.admission.conditions if not each.holds), GUARD_RULE)
+    return unmet if unmet in ("similarity", "admitted_this_step", GUARD_RULE) else "other"
 
 
 def _shown(sections: Iterable[Section]) -> list[Section]:

@@ -40,8 +40,8 @@ const COLUMNS = {
   status: { name: "Status", value: (skill) => STATUS_ORDER.indexOf(skill.status), cell: statusBadge },
   family: { name: "Family", value: (skill) => skill.family },
   level: { name: "Level", value: (skill) => skill.level },
-  proposed: { name: "Proposed", value: (skill) => skill.proposed, isNumber: true },
-  left: { name: "Left", value: (skill) => skill.exited, isNumber: true },
+  proposed: { name: "Came at step", value: (skill) => skill.proposed, isNumber: true },
+  left: { name: "Left at step", value: (skill) => skill.exited, isNumber: true },
   episodes: { name: "Episodes", value: (skill) => skill.exposure, cell: (skill) => count(skill.exposure), isNumber: true },
   evidence: { name: "Evidence", value: (skill) => skill.evidence, isNumber: true, detail: true },
   utility: { name: "Utility", value: utilityOf, cell: plusMinus, isNumber: true, detail: true },
@@ -75,6 +75,7 @@ function columnsOf({ skills, sections, kind }) {
 function setUpTable(report) {
   const { skills } = report;
   const keys = columnsOf(report);
+  if (report.kind === "trial") COLUMNS.episodes.name = "Runs";
   const filters = [
     { key: "verdict", values: VERDICTS, of: (skill) => skill.finding },
     { key: "status", values: STATUS_ORDER, of: (skill) => skill.status },

@@ -16,8 +16,8 @@ from replay.state.verdicts import (
     VerdictState,
     costs_in_words,
     effect_in_words,
+    extent_in_words,
     past_in_words,
-    steps_in_words,
     verdict_state,
 )
 
@@ -187,7 +187,8 @@ def short_verdict(skill: SkillState) -> str:
     return skill.verdict
 
 
-def verdict_row(skill: SkillState) -> list[str]:
-    """Its id, effect, span, clear effects on the metrics, and title."""
-    span = steps_in_words(skill.span) if skill.span else ""
-    return [skill.id, effect_in_words(skill), span, costs_in_words(skill.metrics), skill.shown_title[:50]]
+def verdict_row(skill: SkillState, trial: bool) -> list[str]:
+    """Its id, effect, span, clear effects on the metrics, and its title unless that repeats the id."""
+    span = extent_in_words(skill.span, trial) if skill.span else ""
+    title = "" if skill.title == skill.id else skill.shown_title[:50]
+    return [skill.id, effect_in_words(skill), span, costs_in_words(skill.metrics), title]

@@ -10,10 +10,6 @@ from ledger.rules.metrics import MetricEffect
 from ledger.rules.verdicts import ERROR_RATE
 
 FINDINGS: tuple[Finding, ...] = ("helps", "harms", "negligible", "undecided")
-ERROR_RATE_IN_WORDS = (
-    f"Verdicts have an error rate of {ERROR_RATE:.0%} over the whole library, however often they are read."
-)
-DERIVED_IN_WORDS = "This run recorded no verdicts, so they were derived just now from its episodes."
 PAST_TENSE = {"helps": "helped", "harms": "harmed", "negligible": "was negligible"}
 _CLEAR = 3
 """Standard errors. At 2, chance would give a cost to many skills of a large library."""
@@ -52,14 +48,31 @@ def effect_in_words(state: VerdictState) -> str:
     return "" if state.effect is None else f"{state.effect:+.3f} ({low:+.3f} to {high:+.3f})"
 
 
-def steps_in_words(span: VerdictSpan) -> str:
+def error_rate_in_words(derived: bool) -> str:
+    rate = f"an error rate of {ERROR_RATE:.0%}"
+    said = f"Verdicts have {rate} over the whole library, however often they are read."
+    if derived:
+        said += " This run recorded no verdicts, so they were derived just now from its episodes."
+    return said
+
+
+def unit_of(trial: bool) -> str:
+    """A trial calls its episodes runs."""
+    return "run" if trial else "episode"
+
+
+def extent_in_words(span: VerdictSpan, trial: bool) -> str:
+    """A trial's steps are only batches, so it gives its runs."""
+    if trial:
+        return counted(span.episodes, "run")
     first, last = span.first_step, span.last_step
     return f"step {last}" if first == last else f"steps {first} to {last}"
 
 
-def span_in_words(span: VerdictSpan) -> str:
+def span_in_words(span: VerdictSpan, trial: bool) -> str:
+    extent = extent_in_words(span, trial)
     policy = f", under the policy “{printable(span.policy)}”" if span.policy else ""
-    return f"{counted(span.episodes, 'episode')} of {steps_in_words(span)}{policy}"
+    return extent if trial else f"{counted(span.episodes, 'episode')} of {extent}{policy}"
 
 
 def past_in_words(state: VerdictState) -> str:

@@ -36,7 +36,7 @@ def waiting_in_words(result: Waiting) -> str:
     if result.waiting:
         said.append(
             f"Not counted yet: {counted(result.waiting, 'ungrouped episode')} from step {result.oldest} on, "
-            f"of which {result.awaited:,} have no outcome so far."
+            f"of which {result.awaited:,} {'has' if result.awaited == 1 else 'have'} no outcome so far."
         )
     if result.stragglers:
         said.append(

@@ -49,7 +49,8 @@ def _lines(block: Block) -> Iterator[str]:
         case Table():
             yield table(block.header, block.rows, "  ")
         case Checklist():
-            yield from [wrapped(block.lead)] * bool(block.lead)
+            if block.lead:
+                yield wrapped(block.lead)
             yield from (
                 f"    {'met    ' if it.met else 'NOT met'}  {printable(it.text)}" for it in block.checks
             )

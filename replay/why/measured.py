@@ -16,16 +16,17 @@ _EXITS = {"removed": "removal", "retired": "retirement"}
 
 def figures(why: Why) -> Section:
     sentences = {"skill": _of_the_skill, "bundle": _of_its_bundles, None: _of_nothing}[why.measures]
-    unmeasured = f"No episode {'that counts ' * bool(why.waiting)}has selected it, so nothing was measured."
+    episode = "episode that counts" if why.waiting else why.unit
+    unmeasured = f"No {episode} has selected it, so nothing was measured."
     said = [*sentences(why)] if why.exposure else [unmeasured]
     if why.waiting and not why.exit:
         said.append(waiting_in_words(why.waiting))
-    return Section("What was measured", said * (why.status != "rejected"))
+    return Section("What was measured", [] if why.status == "rejected" else said)
 
 
 def _of_the_skill(why: Why) -> Iterator[str]:
-    episodes, compared = counted(why.exposure, "episode"), counted(why.evidence, "comparison")
-    yield f"Selected in {episodes}, which gave {compared} of episodes with and without it."
+    episodes, compared = counted(why.exposure, why.unit), counted(why.evidence, "comparison")
+    yield f"Selected in {episodes}, which gave {compared} of {why.unit}s with and without it."
     if why.evidence:
         yield f"Utility, the change in {why.judged} when injected: {_utility(why)}"
     if why.mastery is not None:
@@ -63,13 +64,17 @@ def _utility(row: Why | Stretch) -> str:
 
 def life(why: Why) -> Section:
     table = Table(_stretch_header(why), [_pooled(row, why.graded) for row in why.stretches])
-    return Section("Its life, each stretch measured on its own", [table] * bool(table.rows and not why.trial))
+    return Section(
+        "Its life, each stretch measured on its own", [table] if table.rows and not why.trial else []
+    )
 
 
 def policies(why: Why) -> Section:
     rows = [[row.policy or "(not stated)", *_pooled(row, why.graded)] for row in why.policies or ()]
     block = Table(["policy", *_stretch_header(why)], rows) if rows else "It has no comparison."
-    return Section("By version of the policy, each measured on its own", [block] * (why.policies is not None))
+    return Section(
+        "By version of the policy, each measured on its own", [] if why.policies is None else [block]
+    )
 
 
 def _stretch_header(why: Why) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ledger.common.text import ERASED, wrapped
 from ledger.state.admission import GUARD_RULE
 from replay.state.skills import ADVICE, SKILL_HEADER, skill_row
-from replay.state.verdicts import DERIVED_IN_WORDS, ERROR_RATE_IN_WORDS
+from replay.state.verdicts import error_rate_in_words
 from replay.why import measured, verdicts
 from replay.why.conditions import checklist, glosses
 from replay.why.layout import Block, Section, Table, section_as_text
@@ -51,7 +51,8 @@ def grounds(why: Why) -> list[Section]:
 
 def _heading(why: Why) -> Iterator[str]:
     family = f", family {why.family}" if why.family else ""
-    yield wrapped(f"{why.id}: {why.title or ERASED} ({why.level} level{family})", "")
+    name = why.id if why.title == why.id else f"{why.id}: {why.shown_title}"
+    yield wrapped(f"{name} ({why.level} level{family})", "")
     if why.principle is not None and why.when_to_apply is not None:
         yield wrapped(f"Principle: {_clipped(why.principle)}", "  | ")
         yield wrapped(f"When: {_clipped(why.when_to_apply)}", "  | ")
@@ -112,7 +113,8 @@ def _versions(why: Why) -> Section:
         *(f"{it.id} revises {'it' if it.replaces == why.id else it.replaces}." for it in why.descendants),
     ]
     if blocks:
-        blocks += [f"It has the text of {why.restores}, and took over its evidence."] * bool(why.restores)
+        if why.restores:
+            blocks.append(f"It has the text of {why.restores}, and took over its evidence.")
         blocks.append(Table(SKILL_HEADER, [*map(skill_row, versions)]))
         blocks.append(f"A name means the current version. The first is {versions[0].id}@1, and so on.")
     return Section("Its versions, oldest first. A new text starts with no evidence.", blocks)
@@ -153,7 +155,9 @@ def _exits(why: Why) -> Section:
     if why.bench:
         blocks.append(checklist("Not reinstated from the bench:", why.bench.relief, why.settings))
     heading = "Where it stands on each exit" if why.settings.advisory else "Why it has not left"
-    return Section(heading + " (an exit needs all of its conditions)" * bool(why.exits_not_met), blocks)
+    if why.exits_not_met:
+        heading += " (an exit needs all of its conditions)"
+    return Section(heading, blocks)
 
 
 def _unmet(why: Why, exit_: UnmetExit) -> Block:
@@ -170,7 +174,7 @@ def _guarantee(why: Why) -> Iterator[str]:
         return
     rulings: list[Ruling | UnmetExit | None] = [why.exit, *why.turns, *why.exits_not_met]
     shown = [condition for ruling in filter(None, rulings) for condition in ruling.conditions]
-    yield " ".join([ERROR_RATE_IN_WORDS, *[DERIVED_IN_WORDS] * why.derived])
+    yield error_rate_in_words(why.derived)
     if not why.trial:
         yield why.guarantee or f"The exits of the {why.rules} rules carry no guarantee."
     if why.exposure and (terms := glosses(shown)):

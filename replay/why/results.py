@@ -1,4 +1,4 @@
-"""What `why` gives. The fields are its JSON keys, which docs/replay.md describes."""
+"""What `why` gives. The fields are its JSON keys."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -9,7 +9,7 @@ from ledger.core import events as ev
 from ledger.core.settings import Settings
 from ledger.core.verdicts import Lapse
 from replay.state.skills import SkillState
-from replay.state.verdicts import VerdictState
+from replay.state.verdicts import VerdictState, unit_of
 from replay.state.waiting import Waiting
 
 
@@ -175,7 +175,9 @@ class Why(SkillState):
     """`graded` says that the run's episodes have scores, and `derived` that it recorded no verdicts.
 
     In a `trial` the agent is fixed and no skill leaves, and against a commit a skill may have a `change`.
-    `best` is its latest verdict of `helps`. The fields with defaults need an admitted skill.
+    `helps` says that it is in use and helps, and `best` is its latest verdict of `helps`. `verdicts` are the
+    changes of its verdict, `turns` the later rulings on it, and `acts` what operators did to it. `ancestors`
+    and `descendants` are its other versions. The fields with defaults need an admitted skill.
     """
 
     step: int
@@ -215,3 +217,7 @@ class Why(SkillState):
     @property
     def judged(self) -> str:
         return "score" if self.graded else "success"
+
+    @property
+    def unit(self) -> str:
+        return unit_of(self.trial)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ledger.rules import RULE_SETS
 from ledger.state.admission import GUARD_RULE
 from replay.state.skills import ADVICE, rate_in_words
 from replay.why.results import Why
@@ -24,6 +25,11 @@ def _sentences(why: Why) -> Iterator[str]:
     match why.status:
         case "rejected":
             yield _rejection(why)
+        case "retired" | "removed" | "evicted" if why.exit and why.rules not in RULE_SETS:
+            # The grounds that are given below are those of the shipped rules.
+            yield f"{why.status.capitalize()} at step {why.exited} by the rule {why.exit.rule}."
+            if why.status == "removed":
+                yield _ban(why)
         case "retired":
             yield from _retirement(why)
         case "removed":
@@ -66,10 +72,11 @@ def _rejection(why: Why) -> str:
             f"{rejected} by a guard ({guard}). Guards act before any evidence, and no utility overrides them."
         )
     failed = next(condition for condition in admission.conditions if not condition.holds)
-    if failed.quantity != "similarity":
+    if failed.quantity == "admitted_this_step":
         return f"{rejected}: its pool had taken all the skills that one step allows."
     nearest = admission.nearest
-    assert nearest is not None
+    if failed.quantity != "similarity" or nearest is None:
+        return f"{rejected} by the rule {admission.rule}."
     which = "which was removed as harmful" if nearest.banned else "which was already in its pool"
     return f"{rejected} as a duplicate of {nearest.id}, {which}."
 

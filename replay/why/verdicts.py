@@ -47,16 +47,17 @@ def _sentences(why: Why) -> Iterator[str]:
     if why.span:
         tense = "changes" if why.is_in_use else "changed"
         judged = "the score" if why.graded else "success"
-        yield f"{subject} {tense} {judged} by {effect_in_words(why)}, over {span_in_words(why.span)}."
+        span = span_in_words(why.span, why.trial)
+        yield f"{subject} {tense} {judged} by {effect_in_words(why)}, over {span}."
     for verdict in ("helps", "harms"):
         if verdict != why.verdict and (names := why.families_with(verdict)):
             yield f"{subject} {verdict if why.is_in_use else PAST_TENSE[verdict]} in {', '.join(names)}."
     if costs := costs_in_words(why.metrics):
-        yield f"Its cost in each episode is {costs}."
+        yield f"Its cost in each {why.unit} is {costs}."
     if why.lapsed and not why.lapsed.against and why.lapsed.verdict != why.verdict:
         yield f"It {past_in_words(why.lapsed)}."
     if why.episodes_needed:
-        more = counted(why.episodes_needed, "more episode")
+        more = counted(why.episodes_needed, f"more {why.unit}")
         yield f"A verdict needs about {more} that select it, if they are like those so far."
 
 
@@ -94,9 +95,8 @@ def _changed(change: VerdictChange) -> Iterator[str]:
 
 def families(why: Why) -> Section:
     rows = [[name[:40], *_family_row(each)] for name, each in why.families.items()]
-    return Section(
-        "By family", [Table(["family", "verdict", "effect (interval)", "episodes"], rows)] * bool(rows)
-    )
+    table = Table(["family", "verdict", "effect (interval)", f"{why.unit}s"], rows)
+    return Section("By family", [table] if rows else [])
 
 
 def _family_row(state: VerdictState) -> list[str]:
@@ -113,7 +113,7 @@ def metrics(why: Why) -> Section:
         ]
         for name, each in why.metrics.items()
     ]
-    table = Table(["metric", "without it", "change with it", "episodes"], rows)
+    table = Table(["metric", "without it", "change with it", f"{why.unit}s"], rows)
     return Section(
-        "Its effect on each metric, over its whole life, ± one standard error", [table] * bool(rows)
+        "Its effect on each metric, over its whole life, ± one standard error", [table] if rows else []
     )

@@ -62,6 +62,10 @@ def test_the_listing_filters_and_sorts(options, expected, story):
     assert all(name in replay_text("skills", story, *options) for name in expected.split())
 
 
+def test_a_shortened_listing_counts_all_that_fit(story):
+    assert replay_text("skills", story, "--top", 2).endswith("The first 2 of 5 skills.")
+
+
 def test_a_diff_names_what_came_went_and_changed(story):
     whole = as_json("replay", "diff", story, 0, 6)
     assert (ids(whole["admitted"]), ids(whole["changed"])) == (["evicted", "young"], ["good"])

@@ -11,6 +11,7 @@ from ledger import Guards, LedgerError, rules
 from ledger.core.events import OwnRules
 from ledger.service.limits import Limits
 from ledger.service.server import opener
+from tests.replay.test_report import content
 from tests.support import (
     ROOT,
     as_json,
@@ -40,6 +41,13 @@ def unscored(settings):
 
 def local(settings):
     return replace(rule_set("paper", settings), worth=lambda *_: 0)
+
+def closed_door(admitted, similarity, settings):
+    return {"my door": compare("luck", 0, ">=", 1)}
+
+def choosy(settings):
+    rules = rule_set("calibrated", settings)
+    return replace(rules, admission=replace(rules.admission, tests=closed_door))
 
 def nothing(settings):
     pass
@@ -79,7 +87,9 @@ def test_the_example_retires_a_skill_and_is_never_loaded_to_read_the_run():
         ("learned", "outgrown", 2)
     ]
     assert library("run").run.own_rules == OwnRules("calibrated", ("exits",))
-    assert "outgrown" in replay_text("why", "run", "learned") and EAGER in replay_text("summary", "run")
+    told = replay_text("why", "run", "learned")
+    assert "Retired at step 2 by the rule outgrown." in told and "showed no gain" not in told
+    assert EAGER in replay_text("summary", "run")
     told = replay_text("why", "run", "needed")
     assert "carry no guarantee" in told and "2.5%" not in told
     assert "is not loaded" in told and "no skill leaves" not in told
@@ -99,6 +109,13 @@ def test_the_example_retires_a_skill_and_is_never_loaded_to_read_the_run():
 
     assert checks("run", "--rules", EAGER)["decisions"]["status"] == "passed"
     assert as_json("replay", "whatif", "run", "--rules", EAGER)["changes"] == []
+
+
+def test_a_rejection_by_a_rule_of_ones_own_is_not_put_down_to_the_cap():
+    with open_ledger("run", rules="mine:choosy") as ledger:
+        ledger.close_step([candidate("late")])
+    assert "Rejected at step 1 by the rule my door." in replay_text("why", "run", "late")
+    assert content("run")["skills"][0]["rejected_for"] == "other"
 
 
 def test_verify_fails_under_rules_that_have_changed_and_refuses_others(tmp_path):

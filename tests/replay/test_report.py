@@ -80,7 +80,7 @@ def test_the_command_writes_one_file_that_opens_with_the_answer(run, tmp_path):
     html = out.read_text()
     assert list(out.parent.iterdir()) == [out]
     assert (result["file"], result["bytes"], result["step"]) == (str(out), out.stat().st_size, 1)
-    assert result["headline"] == "Of 4 skills in use, 1 helps, none harms, none can go and 3 are undecided."
+    assert result["headline"] == "Of 4 skills in use, 1 helps, none harms and 3 are undecided."
     order = [result["headline"], "These help", *(f"<li>{each}</li>" for each in result["findings"]), head]
     assert [*map(html.index, order)] == sorted(map(html.index, order))
     data = unpacked(html)
@@ -275,6 +275,7 @@ def test_traffic_has_its_own_words_and_sections(shop):
     interval = as_json("replay", "why", shop, "good")["interval"]
     assert [(good[end] / 50 - 1) * reach for end in ("low", "high")] == approx(interval, abs=1e-3)
     assert [row["cost"] for row in rows["negligible"]] == [100, 0]
+    assert rows["negligible"][1]["remark"] == "mixed · helps in shop · harms in bank"
 
 
 def test_a_quarantine_leaves_one_count_of_those_that_help(shop, tmp_path):
@@ -297,9 +298,8 @@ def test_a_run_whose_outcomes_are_all_awaited_says_how_many_wait(steps, said, tm
         if steps:
             ledger.close_step()
     data = content(tmp_path)
-    assert (
-        said in " ".join(data["waiting"]) and data["kind"] == "traffic" and "learning" not in data["sections"]
-    )
+    assert said in " ".join(data["waiting"]) and data["kind"] == "traffic"
+    assert [*data["sections"]] == ["verdicts", "findings", "skills", "audits", "method"]
 
 
 def test_a_simulated_run_is_labelled_first(tmp_path):
@@ -316,11 +316,14 @@ def test_a_trial_says_what_to_keep_and_its_mirrored_pairs_pass_the_audits(tmp_pa
     scripted_trial(Scripted(lambda job: 0.5 + 0.5 * ("good" in job.skills) - 0.5 * ("bad" in job.skills)))
     data = content("run")
     assert [*data["sections"].values()] == ["Verdicts", "The trial", "Skills", "Audits", "Method"]
-    assert data["headline"].startswith("Of 2 skills tried, 1 helps, 1 harms")
+    assert data["headline"] == "Of 2 skills tried, 1 helps and 1 harms."
     assert "Keep 1 of 2 skills: good." in data["remarks"] and "Keep 1 of 2" in replay_text("summary", "run")
     scores = {name: [skill["pair"][arm]["score"] for arm in ARMS] for name, skill in by_id(data).items()}
     assert scores == {"good": [1, 0], "bad": [0, 1]}
-    assert "exit" not in replay_text("why", "run", "good") and cli("replay", "gate", "run").status == 1
+    assert "exit" not in replay_text("why", "run", "good")
+    gate = cli("replay", "gate", "run")
+    assert gate.status == 1 and "out of its folder" in gate.out and gate.out.count("bad") == 1
+    assert not re.search(r"\bsteps? |episode", replay_text("summary", "run") + gate.out + str(data["forest"]))
 
     with connect("run") as connection:
         found = {each["name"]: each for each in audit(connection, ["independence", "fair_groups"])}
@@ -328,6 +331,7 @@ def test_a_trial_says_what_to_keep_and_its_mirrored_pairs_pass_the_audits(tmp_pa
             "passed",
             "not checkable",
         )
+        assert [each["name"] for each in content("run", found.values())["audits"]] == ["fair_groups"]
         forged = "SELECT * REPLACE (true AS injected) FROM cache.assignments"
         connection.execute(f"CREATE OR REPLACE VIEW assignments AS {forged}")
         assert audit(connection, ["fair_groups"])[0]["status"] == "failed"

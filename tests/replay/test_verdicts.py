@@ -244,6 +244,7 @@ def test_the_gate_fails_while_a_skill_in_use_harms(tmp_path):
     assert as_json("replay", "gate", tmp_path) == {
         "passed": True,
         "step": 1,
+        "trial": False,
         "compares_changes": False,
         "in_use": 0,
         "undecided": 0,
