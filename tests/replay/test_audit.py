@@ -17,7 +17,7 @@ from ledger.storage.inbox import Request
 from ledger.writing.acts import submit
 from replay.sql import connect
 from replay.sql.audit import AUDITS, audit
-from replay.sql.connection import VIEWS
+from replay.sql.reference import VIEWS
 from tests.support import (
     ROOT,
     SHARED,

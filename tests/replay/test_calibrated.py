@@ -113,7 +113,7 @@ def test_an_advisory_run_shows_its_advice_everywhere(advisory, lives):
         "why", advisory, "learned"
     )
     assert "harmful removed harmful" in replay_text("state", advisory).partition("met an exit")[2]
-    assert "they would have removed 1 as harmful, retired 2" in replay_text("summary", advisory)
+    assert "they would have removed 1 as harmful and retired 2." in replay_text("summary", advisory)
     query = "SELECT advised FROM skills WHERE skill = 'harmful'"
     assert as_json("replay", "sql", advisory, query) == [{"advised": ["removed"]}]
     changes = {
