@@ -77,7 +77,7 @@ class Contest(ABC):
             config, start = self.config(entry.seed, keys), time.process_time()
             with redirect_stderr(io.StringIO()):
                 checkpoint = train(config, run).checkpoint
-                scores = evaluate(EvalOptions(str(run))).scores
+                scores = evaluate(EvalOptions(str(run), trusts_run=True)).scores
             found = {each.mode: each.overall.success for each in scores}
             with replacing(result) as partial:
                 seconds = round(time.process_time() - start, 1)

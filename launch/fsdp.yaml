@@ -10,6 +10,6 @@ fsdp_config:
   fsdp_reshard_after_forward: true
   # A checkpoint is then an ordinary model, which `trainer eval` loads.
   fsdp_state_dict_type: FULL_STATE_DICT
-  # trainer/sharding.py saves the host memory. With this on, only the first process would load real weights
-  # for the embedder.
+  # trainer/models/sharding.py saves the host memory. With this on, only the first process would load real
+  # weights for the embedder.
   fsdp_cpu_ram_efficient_loading: false

@@ -8,6 +8,7 @@ from ledger import LedgerError, Reader, Run, branch_run, locate, run_exists
 from ledger.core.events import RunBranched, RunStarted
 from trainer.config import Config
 from trainer.config.record import recorded_config, require_unrecorded, start_of
+from trainer.config.trust import TRUST_FLAG, require_harmless
 from trainer.run import Trained, train
 from trainer.runtime.checkpoints import checkpoint_folder, chosen_checkpoint, start_folder, verified
 from trainer.runtime.folders import write_whole
@@ -17,15 +18,17 @@ _INHERITED = ("policy.model", "policy.frozen_layers", "lora.", "bank")
 """The checkpoint's weights and optimiser fit no others, and a bank is read only before the first step."""
 
 
-def branch(parent: Run, step: int | None, out: Run, assignments: Sequence[str]) -> Trained:
+def branch(
+    parent: Run, step: int | None, out: Run, assignments: Sequence[str], trusts_run: bool = False
+) -> Trained:
     """Train the branch. One that is there already is resumed."""
     if run_exists(out):
         with Reader(out) as reader:
             _require_same_branch(reader, parent, step)
-            config = _config(reader, assignments)
+            config = _config(reader, assignments, trusts_run)
         return train(config, out)
     with Reader(parent) as reader:
-        config, run = _config(reader, assignments), reader.library().run
+        config, run = _config(reader, assignments, trusts_run), reader.library().run
         assert run is not None
         _require_inherited(run, start_of(config))
         folder = checkpoint_folder(reader.location, reader.id, config.checkpoints)
@@ -43,6 +46,11 @@ def branch(parent: Run, step: int | None, out: Run, assignments: Sequence[str]) 
     if own_folder and (file := locate(out).file) and file.is_relative_to(own_folder):
         raise LedgerError(f"{out} lies inside {parent}. Give the branch a place of its own.")
     sources = {checkpoint.name: verified(folder, checkpoint)}
+    if not trusts_run and (index := next(sources[checkpoint.name].glob("*/.metadata"), None)):
+        raise LedgerError(
+            f"{index} is a pickle of a sharded checkpoint, and can run code when torch loads it. "
+            f"If the run is yours, or you trust whoever made it, add {TRUST_FLAG}."
+        )
     if built := start_folder(folder, config.policy.model, run.seed):
         sources[built.name.removesuffix(str(run.seed)) + str(config.seed)] = built
 
@@ -63,9 +71,12 @@ def branch(parent: Run, step: int | None, out: Run, assignments: Sequence[str]) 
     )
 
 
-def _config(reader: Reader, assignments: Sequence[str]) -> Config:
+def _config(reader: Reader, assignments: Sequence[str], trusts_run: bool) -> Config:
     require_unrecorded(reader, assignments)
-    return recorded_config(reader, assignments)
+    config = recorded_config(reader, assignments)
+    if not trusts_run:
+        require_harmless(config, reader.location, assignments, trains=True)
+    return config
 
 
 def _require_same_branch(reader: Reader, parent: Run, step: int | None) -> None:

@@ -13,6 +13,7 @@ from ledger.core.events import Player
 from trainer import export
 from trainer.branch import branch
 from trainer.config import load_config
+from trainer.config.trust import TRUST_FLAG
 from trainer.environments.appworld.install import add_install_command
 from trainer.evaluation import command as evaluation
 from trainer.evaluation.target import EvalOptions
@@ -26,11 +27,12 @@ from trainer.simulation.cli import add_simulate_command
 if TYPE_CHECKING:
     from trainer.sft.warm_start import WarmStart
 
-_SUBJECTS = {
+_ARGUMENTS = {
     "config": ("CONFIG", "a TOML file, or a shipped preset such as demo"),
     "run": ("RUN", console.RUN_HELP),
     "source": ("RUN|CONFIG", "a run, or a config for an untrained player"),
 }
+_TRUST_HELP = "run the code, and reach the places, that the run's ledger names"
 _NOT_READY = 1
 
 
@@ -48,7 +50,8 @@ def run_command(options: argparse.Namespace) -> int:
 
 def branch_command(options: argparse.Namespace) -> None:
     """Train a new run from another's checkpoint, with its evidence so far and other settings."""
-    _show_once(branch(options.run, options.step, options.out, options.set), _describe_training, options)
+    trained = branch(options.run, options.step, options.out, options.set, options.trust_run)
+    _show_once(trained, _describe_training, options)
 
 
 def export_command(options: argparse.Namespace) -> None:
@@ -60,11 +63,9 @@ def export_command(options: argparse.Namespace) -> None:
 
 def eval_command(options: argparse.Namespace) -> int:
     """Evaluate a run's policy or another player, with and without skills. A killed evaluation goes on."""
-    splits = [name.strip() for names in options.split for name in names.split(",") if name.strip()]
-    assignments = [
-        *options.set,
-        *[f"evaluation.splits={json.dumps(splits, ensure_ascii=False)}"] * bool(splits),
-    ]
+    assignments = [*options.set]
+    if splits := [name.strip() for names in options.split for name in names.split(",") if name.strip()]:
+        assignments.append(f"evaluation.splits={json.dumps(splits, ensure_ascii=False)}")
     request = EvalOptions(
         options.source,
         assignments,
@@ -73,6 +74,7 @@ def eval_command(options: argparse.Namespace) -> int:
         options.library,
         options.library_step,
         options.label,
+        options.trust_run,
     )
     evaluated = evaluation.evaluate(request, options.out)
     console.show(evaluated, evaluation.describe, options.json)
@@ -149,6 +151,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add = _configured(commands, "branch", branch_command, "run").add_argument
     add("--step", type=int, metavar="N", help="the checkpoint to start from; by default the newest")
     add("--out", metavar="NEW", required=True, help=console.RUN_HELP)
+    add(TRUST_FLAG, action="store_true", help=_TRUST_HELP)
 
     add = _configured(commands, "export", export_command, "run").add_argument
     add("--step", type=int, metavar="N", help="the checkpoint; by default the newest")
@@ -163,6 +166,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--library", metavar="RUN", help="take the skills from this run")
     add("--library-step", type=int, metavar="N", help="freeze the library after this step")
     add("--label", help="the row's name in `replay compare`")
+    add(TRUST_FLAG, action="store_true", help=_TRUST_HELP)
 
     sft = _configured(commands, "sft", sft_command)
     sft.add_argument("--out", metavar="FOLDER", type=Path, required=True, help="for demonstrations and model")
@@ -175,11 +179,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _configured(
-    commands: console.Commands, name: str, action: console.Action, subject: str = "config"
+    commands: console.Commands, name: str, action: console.Action, argument: str = "config"
 ) -> argparse.ArgumentParser:
     command = console.add_command(commands, name, action)
-    metavar, meaning = _SUBJECTS[subject]
-    command.add_argument(subject, metavar=metavar, help=meaning)
+    metavar, meaning = _ARGUMENTS[argument]
+    command.add_argument(argument, metavar=metavar, help=meaning)
     command.add_argument(
         "--set",
         metavar="KEY=VALUE",

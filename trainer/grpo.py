@@ -33,6 +33,7 @@ from trainer.models.sharding import loading_sharded
 from trainer.models.tensors import Batch, model_inputs, moved, padded, sampled_logprobs
 from trainer.objective import TokenRow, batches, dealt, merged, mini_batches, weighted_rows
 from trainer.runtime.folders import guarded
+from trainer.runtime.loading import loading_checkpoint
 from trainer.runtime.ranks import Ranks
 from trainer.runtime.seeds import seed_for
 from trainer.types import Group, TokenTurn
@@ -148,7 +149,8 @@ class EpisodeGRPOTrainer(GRPOTrainer):
         self._config, self._ranks, self._steps_done = config, ranks, step
         self._in_hand: Batch = {}
         self._engine_step: int | None = None
-        self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+        with loading_checkpoint(checkpoint) if checkpoint else nullcontext():
+            self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
 
     def _inner_training_loop(self, *_: Any, resume_from_checkpoint: str | None, **__: Any) -> Any:  # type: ignore[override]
         """Only what comes before the loop, so that `train` returns with all in place for `update`."""

@@ -78,7 +78,7 @@ def test_the_tutorial_runs(tiny_policy):
     assert refused.status == 2 and "environment.options.prompt" in refused.err
     test = Path("tickets/test.csv")
     test.write_text(test.read_text() + "Is it down?,support\n")
-    for changed in (cli("trainer", "eval", "runs/tickets"), cli(*again)):
+    for changed in (cli("trainer", "eval", "runs/tickets", "--trust-run"), cli(*again)):
         assert changed.status == 0 and "The rows of test are not those" in changed.err
     assert len({each.name for each in events("runs/tickets", "evaluation")}) == 2
     environment = DatasetEnvironment(**load_config("tickets.toml").environment.options)

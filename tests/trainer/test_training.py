@@ -231,11 +231,12 @@ def test_a_score_and_metrics_reach_the_ledger_the_reward_and_an_evaluation(argum
         )
     [cost] = [each for each in events(tmp_path, "cost") if each.environment_steps]
     assert sum(each.metrics["tokens"] for each in finished) == cost.prompt_tokens + cost.reply_tokens
-    [split] = as_json("trainer", "eval", tmp_path)["scores"]
+    [split] = as_json("trainer", "eval", tmp_path, "--trust-run")["scores"]
     assert split["mean_score"] == pytest.approx(
         fmean(each.score for each in events(tmp_path, "evaluated")[-4:])
     )
-    assert re.search(rf"mean score +{split['mean_score']:.3f}", cli("trainer", "eval", tmp_path).out)
+    printed = cli("trainer", "eval", tmp_path, "--trust-run").out
+    assert re.search(rf"mean score +{split['mean_score']:.3f}", printed)
 
 
 def test_reflection_overlaps_the_update(arguments, tmp_path, monkeypatch):

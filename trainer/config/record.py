@@ -11,6 +11,7 @@ from ledger import Embedder, Ledger, LedgerError, Reader, Run, Settings, run_exi
 from ledger.core.events import CheckpointSaved, EpisodeEvaluated, RunStarted, SkillProposed
 from trainer.config import Config, configured
 from trainer.config.environment import SHIPPED_ENVIRONMENTS
+from trainer.config.trust import PLACES
 from trainer.methods import METHODS
 
 _OPTIONS = "environment.options."
@@ -37,16 +38,7 @@ _FREE_ON_RESUME = (
     "grpo.batch_tokens",
     "grpo.gradient_checkpointing",
 )
-_PRIVATE = (
-    "checkpoints.folder",
-    "environment.options.server",
-    "environment.ray",
-    "player.endpoint",
-    "player.api_key_variable",
-    "reflection.endpoint",
-    "reflection.api_key_variable",
-    "vllm.server_url",
-)
+_PRIVATE = (*PLACES, "environment.options.server")
 _NEEDED_FOR_TRAINING = (
     "environment.ray",
     "guards.check",
@@ -188,7 +180,10 @@ def _was_validated(reader: Reader) -> bool:
 
 
 def recorded_config(reader: Reader, assignments: Iterable[str], plays: bool = True) -> Config:
-    """The config that a run was last started with, under `assignments`. What was a default stays one."""
+    """The config that a run was last started with, under `assignments`. What was a default stays one.
+
+    It imports nothing. Pass the result to `require_harmless` before anything that it names is used.
+    """
     run, location, assignments = reader.library().run, reader.location, list(assignments)
     if run is None or "policy.model" not in run.config:
         raise LedgerError(f"{location} was not written by trainer, so it has no policy. Give a config.")
@@ -200,14 +195,10 @@ def recorded_config(reader: Reader, assignments: Iterable[str], plays: bool = Tr
     data["grpo"] = {"imitation_weight": 0, "sdar_weight": 0}  # which is recorded by leaving it out
     if all(run.rules != method.rules for method in METHODS.values()):
         data["rules"] = run.rules
-    for key, value in (run.notes | run.config).items():
-        *tables, name = key.split(".", 2)
-        if key.partition(".")[0] in Config.model_fields:
-            table = data
-            for each in tables:
-                table = table.setdefault(each, {})
-            table[name] = value
     source = f"The config of {location}"
+    for key, value in (run.notes | run.config).items():
+        if key.partition(".")[0] in Config.model_fields:
+            _put(data, key, value, source)
     if data.get("label") == data.get("method"):
         data.pop("label", None)
     weights = {name: data["grpo"].pop(name) for name in ("imitation_weight", "sdar_weight")}
@@ -222,3 +213,14 @@ def recorded_config(reader: Reader, assignments: Iterable[str], plays: bool = Tr
         if plays and (value == _WITHHELD or _SCRUBBED in str(value)):
             raise LedgerError(f"{location} does not record {key}, in case it is a key. Give it with --set.")
     return config
+
+
+def _put(table: dict[str, Any], key: str, value: JsonValue, source: str) -> None:
+    *tables, name = key.split(".", 2)
+    for each in tables:
+        table = table.setdefault(each, {})
+        if not isinstance(table, dict):
+            raise LedgerError(f"{source} has {each!r} both as a value and as a table.")
+    if isinstance(table.get(name), dict):
+        raise LedgerError(f"{source} has {name!r} both as a value and as a table.")
+    table[name] = value

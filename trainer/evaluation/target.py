@@ -13,6 +13,7 @@ from ledger.common.validation import validated
 from ledger.core.events import EvaluationStarted, Mode, Player
 from trainer.config import Config, load_config, presets
 from trainer.config.record import recorded_config
+from trainer.config.trust import require_harmless
 from trainer.runtime.checkpoints import checkpoint_folder, chosen_checkpoint, verified
 
 
@@ -27,6 +28,7 @@ class EvalOptions:
     library: str | None = None
     library_step: int | None = None
     label: str | None = None
+    trusts_run: bool = False
 
     @property
     def is_of_a_run(self) -> bool:
@@ -141,6 +143,8 @@ def target_of(options: EvalOptions) -> EvaluationTarget:
     if options.is_of_a_run:
         with Reader(options.source) as reader:
             config = recorded_config(reader, options.assignments)
+            if not options.trusts_run:
+                require_harmless(config, reader.location, options.assignments, trains=False)
             policy = _policy(reader, config, options.step) if options.player == "policy" else SavedPolicy()
     else:
         config, policy = load_config(options.source, options.assignments), SavedPolicy()

@@ -12,13 +12,12 @@ import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
 
 from ledger import LedgerError
-from ledger.common.loading import resolve
 from trainer.config import Config, LoraConfig
 from trainer.models.prompts import end_of_turn
 from trainer.models.sharding import layers_of
 from trainer.runtime.checkpoints import start_folder
 from trainer.runtime.folders import write_whole
-from trainer.runtime.loading import loading_model
+from trainer.runtime.loading import imported, loading_checkpoint, loading_model
 from trainer.runtime.ranks import Ranks
 
 
@@ -33,7 +32,7 @@ def starting_model(config: Config, folder: Path) -> str:
     if not (built := start_folder(folder, model, config.seed)):
         return model
     if not built.is_dir():
-        build = resolve("policy", model)
+        build = imported("policy", model)
         print("Building the starting policy.", file=sys.stderr)
         write_whole(built, Ranks(), lambda partial: build(partial, config.seed))
     return str(built)
@@ -41,7 +40,7 @@ def starting_model(config: Config, folder: Path) -> str:
 
 def load_tokenizer(model: str) -> PreTrainedTokenizerBase:
     with loading_model("policy.model", model):
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(model)
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if not tokenizer.chat_template:
         raise LedgerError(f"policy.model {model!r} has no chat template. Choose an instruction-tuned model.")
     return tokenizer
@@ -49,12 +48,17 @@ def load_tokenizer(model: str) -> PreTrainedTokenizerBase:
 
 def load_model(model: str, dtype: torch.dtype | str) -> Any:
     with loading_model("policy.model", model):
-        return AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
+        return AutoModelForCausalLM.from_pretrained(model, dtype=dtype, trust_remote_code=False)
+
+
+def with_adapter(model: Any, adapter: Path | str) -> Any:
+    with loading_checkpoint(adapter):
+        return peft.PeftModel.from_pretrained(model, adapter)
 
 
 def merged(start: str, adapter: Path) -> Any:
     """In single precision, as bf16 would round the adapter's small changes away."""
-    return peft.PeftModel.from_pretrained(load_model(start, "float32"), adapter).merge_and_unload()
+    return with_adapter(load_model(start, "float32"), adapter).merge_and_unload()
 
 
 def stop_tokens(model: Any, tokenizer: PreTrainedTokenizerBase) -> set[int]:

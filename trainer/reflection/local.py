@@ -30,10 +30,12 @@ class LocalGenerator:
     def __init__(self, config: ReflectionConfig, model: str, bf16: bool) -> None:
         cuda = torch.cuda.is_available()
         with loading_model("reflection.model", model):
-            self._tokenizer = cast(TokenizersBackend, AutoTokenizer.from_pretrained(model))
+            self._tokenizer = cast(
+                TokenizersBackend, AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+            )
             encode_message(self._tokenizer, "Is there a chat template?")
             self._model: Any = AutoModelForCausalLM.from_pretrained(
-                model, dtype=torch.bfloat16 if bf16 and has_bf16() else torch.float32
+                model, dtype=torch.bfloat16 if bf16 and has_bf16() else torch.float32, trust_remote_code=False
             )
             shape = self._model.config.get_text_config()
             self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer, n_vocab=shape.vocab_size)

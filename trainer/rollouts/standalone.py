@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import peft
 import torch
 from transformers import PreTrainedTokenizerBase
 
@@ -12,7 +11,7 @@ from trainer.config import Config
 from trainer.engines.cached import engine_for
 from trainer.engines.types import Engine
 from trainer.engines.vllm import standalone_engine
-from trainer.models.policy import load_model, load_tokenizer, stop_tokens, uses_bf16
+from trainer.models.policy import load_model, load_tokenizer, stop_tokens, uses_bf16, with_adapter
 from trainer.rollouts.players import PolicyPlayer
 
 
@@ -39,6 +38,6 @@ def _transformers_engine(
     model = load_model(name, torch.bfloat16 if uses_bf16(config) else torch.float32)
     ends = stop_tokens(model, tokenizer)
     if adapter:
-        model = peft.PeftModel.from_pretrained(model, adapter)
+        model = with_adapter(model, adapter)
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     return engine_for(model, ends, config.policy)

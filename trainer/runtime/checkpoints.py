@@ -9,6 +9,8 @@ from pathlib import Path
 from ledger import EMBEDDINGS_FILE, Checkpoint, Ledger, LedgerError, Location, Reader
 from ledger.core.events import CheckpointSaved
 from trainer.config import CheckpointConfig
+from trainer.config.trust import IMPORT_PATH
+from trainer.runtime.loading import loading_checkpoint
 
 _HEAD_FILE = "ledger-head.txt"
 _SIZES_FILE = "sizes.json"
@@ -21,9 +23,7 @@ def checkpoint_folder(location: Location, run_id: str, config: CheckpointConfig)
 
 def start_folder(folder: Path, model: str, seed: int) -> Path | None:
     """Where a `policy.model` of the form "module:callable" is built."""
-    return (
-        folder / f"start-{model.replace(':', '.')}-{seed}" if re.fullmatch(r"[\w.]+:[\w.]+", model) else None
-    )
+    return folder / f"start-{model.replace(':', '.')}-{seed}" if IMPORT_PATH.fullmatch(model) else None
 
 
 def chosen_checkpoint(reader: Reader, folder: Path, step: int | None) -> Checkpoint | None:
@@ -51,6 +51,8 @@ def _read(file: Path) -> str:
 
 def verified(parent: Path, checkpoint: Checkpoint) -> Path:
     """The checkpoint's folder, once it is found to be the recorded one, and whole."""
+    if not re.fullmatch(r"step-\d+", checkpoint.name):  # another could lead out of the run
+        raise LedgerError(f"{checkpoint.name[:200]!r} is not a name that trainer gives to a checkpoint.")
     folder = parent / checkpoint.name
     if not folder.is_dir():
         raise LedgerError(
@@ -61,8 +63,8 @@ def verified(parent: Path, checkpoint: Checkpoint) -> Path:
             f"{folder} is not the checkpoint that this ledger recorded for step {checkpoint.step}."
         )
     try:
-        sizes = json.loads(_read(folder / _SIZES_FILE))
-    except ValueError:
+        sizes = dict(json.loads(_read(folder / _SIZES_FILE)))
+    except (ValueError, TypeError):
         sizes = {_SIZES_FILE: None}
     for name, size in sizes.items():
         if not (file := folder / name).is_file() or file.stat().st_size != size:
@@ -109,7 +111,8 @@ class Checkpoints:
         """Take the ledger back to the newest checkpoint, or to the start if none was ever saved."""
         step, folder = self.newest()
         if folder:
-            self._ledger.embedder.load(folder / EMBEDDINGS_FILE)
+            with loading_checkpoint(folder):
+                self._ledger.embedder.load(folder / EMBEDDINGS_FILE)
         self._prune()
         closed, head = self._ledger.step, self._ledger.head
         self._ledger.rewind(

@@ -5,18 +5,32 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from pickle import UnpicklingError
+from pkgutil import resolve_name
 from typing import Any
+from zipfile import BadZipFile
 
 from ledger import LedgerError
 from ledger.common.loading import describe, resolve
 from ledger.errors import suggestion
+from trainer.config.trust import SHIPPED_CODE
 from trainer.runtime.tracebacks import show_traceback
+
+
+def imported(kind: str, path: str) -> Any:
+    """Shipped code leaves the current folder off `sys.path`, as that may be a run that somebody sent."""
+    if path not in SHIPPED_CODE:
+        return resolve(kind, path)
+    try:
+        return resolve_name(path)
+    except ImportError as error:
+        raise LedgerError(f"Cannot import the {kind} {path!r}. {describe(error)}") from error
 
 
 def build(kind: str, path: str, options: Mapping[str, Any], methods: Sequence[str]) -> Any:
     """Call the "module:callable" at `path` with `options`, and check that the result has `methods`."""
     try:
-        factory = resolve(kind, path)
+        factory = imported(kind, path)
     except LedgerError as error:
         show_traceback(error)
         raise
@@ -50,6 +64,26 @@ def loading_model(key: str, model: str) -> Iterator[None]:
     require_model(key, model)
     try:
         yield
-    except (OSError, ValueError) as error:
+    except _unreadable() as error:
         what = "" if os.path.isdir(model) else ", which is no folder here, from the hub"  # noqa: PTH112
-        raise LedgerError(f"Cannot load {key} {model!r}{what}: {str(error).splitlines()[0]}") from None
+        raise LedgerError(f"Cannot load {key} {model!r}{what}: {_cause(error)}") from None
+
+
+@contextmanager
+def loading_checkpoint(folder: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except _unreadable() as error:
+        raise LedgerError(f"Cannot load the checkpoint {folder}: {_cause(error)}") from None
+
+
+def _unreadable() -> tuple[type[Exception], ...]:
+    from safetensors import SafetensorError  # not in the base install, which imports this file
+
+    return OSError, ValueError, EOFError, BadZipFile, UnpicklingError, SafetensorError
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnpicklingError):  # torch's own message advises loading it unsafely
+        return "a file in it is damaged, or holds objects other than tensors, which could run code."
+    return str(error).partition("\n")[0]
