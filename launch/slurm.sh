@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Usage: sbatch --nodes=2 --gpus-per-node=8 launch/slurm.sh launch/fsdp.yaml alfworld --out runs/alfworld
 # After the accelerate config come the arguments of `trainer run`. See docs/scale.md.
+# MAIN_PROCESS_PORT changes the port on which the nodes meet.
 #
 #SBATCH --job-name=skill-ledger
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
-# All of the node's memory, which --exclusive alone does not grant.
+# All of the node's memory, which --exclusive alone does not grant. Where that is not allowed, give --mem.
 #SBATCH --mem=0
 #SBATCH --requeue
 #SBATCH --open-mode=append

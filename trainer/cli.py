@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from ledger import Halted, LedgerError
 from ledger.common import console
 from ledger.common.text import counted
+from ledger.common.validation import expanded
 from ledger.core.events import Player
 from trainer import export
 from trainer.branch import branch
@@ -87,7 +88,7 @@ def sft_command(options: argparse.Namespace) -> None:
     packages_for(config, samples=False)
     from trainer.sft.warm_start import warm_start
 
-    _show_once(warm_start(config, options.out), _describe_warm_start, options)
+    _show_once(warm_start(config, expanded(options.out)), _describe_warm_start, options)
 
 
 def check_vllm_command(options: argparse.Namespace) -> int:
@@ -162,7 +163,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--out", metavar="RUN", help="where the results go; by default into the run that is evaluated")
     add("--split", action="append", default=[], help="by default those of [evaluation], or of [validation]")
     add("--player", type=str.lower, choices=get_args(Player), default="policy", help="by default the policy")
-    add("--step", type=int, metavar="N", help="the policy's checkpoint; by default the newest")
+    add(
+        "--step",
+        type=int,
+        metavar="N",
+        help="the checkpoint, or 0 for the starting model; by default the newest",
+    )
     add("--library", metavar="RUN", help="take the skills from this run")
     add("--library-step", type=int, metavar="N", help="freeze the library after this step")
     add("--label", help="the row's name in `replay compare`")

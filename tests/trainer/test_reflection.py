@@ -87,6 +87,16 @@ def test_a_users_own_reflector_is_loaded_by_path():
         load_reflector(ReflectionConfig(reflector="builtins:dict"), "unused")
 
 
+class Exiting:
+    def reflect(self, failures):
+        sys.exit("There is no key.")
+
+
+def test_a_reflector_that_exits_has_failed():
+    reflector = load_reflector(ReflectionConfig(reflector=f"{__name__}:Exiting"), "unused")
+    assert [each.problem for each in reflector.reflect([failure()])] == ["SystemExit: There is no key."]
+
+
 def test_the_prompt_has_a_reference_only_when_one_was_solved():
     alone = reflection_prompt(failure(), lambda _: True)
     paired = reflection_prompt(Failure(trajectory(), trajectory(verb="win"), 0), lambda _: True)

@@ -7,26 +7,21 @@ from pydantic import Field, field_validator, model_validator
 
 from ledger.common.openai_client import MAX_CONNECTIONS, plain_url
 from ledger.common.retries import MAX_WAIT
-from trainer.config.section import OMITTED_IF_OFF, ConfigSection
+from trainer.config.section import FALSE_IS_ABSENT, OMITTED_IF_OFF, ConfigSection
 
 _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class EndpointConfig(ConfigSection):
-    endpoint: str | None = None
-    model: str | None = Field(default=None, min_length=1)
-    api_key_variable: str | None = None
+    endpoint: Annotated[str | None, FALSE_IS_ABSENT] = None
+    model: Annotated[str | None, Field(min_length=1), FALSE_IS_ABSENT] = None
+    api_key_variable: Annotated[str | None, FALSE_IS_ABSENT] = None
     concurrency: int = Field(default=10, ge=1, le=MAX_CONNECTIONS)
     retries: int = Field(default=2, ge=0, le=10)
     max_wait: float = Field(default=MAX_WAIT, ge=0, le=86_400)
     timeout: float = Field(default=120.0, gt=0, le=3600)
     max_tokens: int = Field(default=4096, ge=16, le=1_000_000)
-    reasoning_effort: Annotated[_Effort | None, OMITTED_IF_OFF] = None
-
-    @field_validator("endpoint", "model", "api_key_variable", "reasoning_effort", mode="before")
-    @classmethod
-    def _false_is_absent(cls, value: object) -> object:
-        return None if value is False else value
+    reasoning_effort: Annotated[_Effort | None, FALSE_IS_ABSENT, OMITTED_IF_OFF] = None
 
     @field_validator("endpoint")
     @classmethod

@@ -3,22 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from trainer.config.endpoint import EndpointConfig
-from trainer.config.section import OMITTED_IF_OFF, ConfigSection
+from trainer.config.section import FALSE_IS_ABSENT, OMITTED_IF_OFF, ConfigSection
 
 
 class ReflectionConfig(EndpointConfig):
     groups: int = Field(default=10, ge=0, le=10_000)
     max_prompt_tokens: int = Field(default=8192, ge=1024, le=10_000_000)
-    reflector: str | None = Field(default=None, min_length=1)
-    prompt: Annotated[Path | None, OMITTED_IF_OFF] = None
-
-    @field_validator("prompt", "reflector", mode="before")
-    @classmethod
-    def _false_takes_it_back(cls, value: object) -> object:
-        return None if value is False else value
+    reflector: Annotated[str | None, Field(min_length=1), FALSE_IS_ABSENT] = None
+    prompt: Annotated[Path | None, FALSE_IS_ABSENT, OMITTED_IF_OFF] = None
 
     @model_validator(mode="after")
     def _names_one_reflector(self) -> Self:

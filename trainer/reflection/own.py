@@ -27,7 +27,7 @@ class OwnReflector:
             if [type(each) for each in results] == [expected] * len(requests):
                 return results
             problem = f"It did not return one trainer.types.{expected.__name__} for each request."
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # `sys.exit` would end its thread, and the step would hang
             show_traceback(error)
             problem = describe(error)
         return [expected(shown="", problem=problem)] * len(requests)

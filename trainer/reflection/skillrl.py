@@ -57,13 +57,7 @@ def _study(
 ) -> Proposals:
     """Only episodes that are `recorded` in the ledger can be named as a skill's source."""
     studies = [
-        Study(
-            _examples(rollouts),
-            families,
-            known,
-            count,
-            rng.getrandbits(32),
-        )
+        Study(_examples(rollouts), families, known, count, rng.getrandbits(32))
         for rollouts, families, count in readings
     ]
     proposals = Proposals()

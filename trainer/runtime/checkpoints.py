@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from ledger import EMBEDDINGS_FILE, Checkpoint, Ledger, LedgerError, Location, Reader
+from ledger.common.validation import expanded
 from ledger.core.events import CheckpointSaved
 from trainer.config import CheckpointConfig
 from trainer.config.trust import IMPORT_PATH
@@ -18,7 +19,7 @@ _OWNER_FILE = "owner.txt"
 
 
 def checkpoint_folder(location: Location, run_id: str, config: CheckpointConfig) -> Path:
-    return config.folder.expanduser() / run_id if config.folder else location.checkpoint_folder(run_id)
+    return expanded(config.folder) / run_id if config.folder else location.checkpoint_folder(run_id)
 
 
 def start_folder(folder: Path, model: str, seed: int) -> Path | None:
