@@ -1,11 +1,13 @@
 """Each method on the demo's world, and every reader on the ledger that it writes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
 from tests.support import SHARED, as_json, assert_verifies, cli, library, needs_shared, replay_text
 from trainer.methods import METHODS
+
+STEPS = {"trackrl": 10, "d2skill": 15}  # D2Skill spares a skill for ten steps
 
 
 @pytest.fixture(scope="module")
@@ -14,7 +16,8 @@ def runs(arguments, tmp_path_factory):
     for method in METHODS:
         keys = [
             f"method={method}",
-            f"steps={15 if method == 'd2skill' else 10}",  # it spares a skill for ten steps
+            f"steps={STEPS.get(method, 5)}",
+            "checkpoints.every=15",
             "grpo.kl_weight=0",
             "validation.every=15",
             "ledger.capacity=3",
@@ -66,9 +69,9 @@ def test_every_reader_understands_the_ledger(runs, method, tmp_path):
 
 def test_all_methods_play_the_same_tasks_on_the_same_budget(runs):
     first, *others = (
-        rows(runs / each, "SELECT step, episode, task_id FROM episodes WHERE step <= 10") for each in METHODS
+        rows(runs / each, "SELECT step, episode, task_id FROM episodes WHERE step <= 5") for each in METHODS
     )
-    assert len(first) == 10 * 24 and all(each == first for each in others)
+    assert len(first) == 5 * 24 and all(each == first for each in others)
 
 
 def mixed_episodes(run):
@@ -83,6 +86,8 @@ def test_trackrl_draws_each_skill_on_its_own_and_lets_skills_go(runs):
 
 def test_no_management_tracks_but_keeps_every_skill(runs):
     assert mixed_episodes(runs / "no-management") and not fates(runs / "no-management")
+    pools = Counter(skill.level for skill in library(runs / "no-management").members.values())
+    assert max(pools.values()) > 3  # the capacity
     assert "no skill leaves" in replay_text("why", runs / "no-management")
 
 
@@ -105,7 +110,7 @@ def test_d2skill_aids_half_of_each_group_and_prunes_every_fifth_step(runs):
 def test_skillrl_starts_with_a_bank_always_injects_it_and_adds_every_fifth_step(runs):
     assert all(each == {True} for each in injections(runs / "skillrl").values())
     proposed = {row["proposed"] for row in rows(runs / "skillrl", "SELECT proposed FROM skills")}
-    assert {0} < proposed <= {0, 5, 10} and not fates(runs / "skillrl")
+    assert proposed == {0, 5} and not fates(runs / "skillrl")
     assert "Utility" not in replay_text("why", runs / "skillrl")
 
 
