@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
-from types import TracebackType
 from typing import NamedTuple, Self
 
 from pydantic import JsonValue
@@ -55,7 +54,8 @@ class Checkpoint(NamedTuple):
 class Ledger:
     """Opens a run as its one writer, creating it if need be. Threads may share it.
 
-    With no `embedder`, every skill of a small library applies to every task of its family.
+    With no `embedder`, every skill of a small library applies to every task of its family. Threads call
+    the embedder and the check function of `guards` side by side. Every injection follows from `seed`.
     `config` is the caller's own settings, which a run with episodes holds fixed like its rules.
     `notes` are recorded, and may change. `clock` gives seconds since 1970.
     """
@@ -101,7 +101,7 @@ class Ledger:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
@@ -232,7 +232,10 @@ class Ledger:
     def chosen_skills(
         self, episodes: Sequence[Episode], choices: Sequence[Sequence[str]]
     ) -> list[list[SkillText]]:
-        """For an agent that picks its own skills, by id: those of each choice that chance lets through."""
+        """For an agent that picks its own skills, by id: those of each choice that chance lets through.
+
+        The agent reads its options from `view.texts`, and must not reach a withheld skill in another way.
+        """
         return self._episodes.hand_out(episodes, partial(Adviser.chosen_skills, choices=choices))[0]
 
     @contextmanager
@@ -293,7 +296,10 @@ class Ledger:
         self.take_inbox()
 
     def take_inbox(self) -> None:
-        """Let operators' waiting acts hold from now on. Imports and erasures wait for a step's groups."""
+        """Let operators' waiting acts hold from now on, and reach `view`.
+
+        Imports and erasures wait for the step's groups to end.
+        """
         with self._lock:
             self._views.take_inbox()
             if not self._writer.inbox.has_requests():
@@ -357,7 +363,7 @@ class Ledger:
         """Add skills between steps. Duplicates are rejected, but there is no cap."""
         prepared = self._prepared(candidates)
         with self._lock:
-            self._require_no_groups()
+            self._writer.require_no_groups("import skills")
             self._views.expire()
             self._writer.import_skills(prepared, author, reason)
 
@@ -377,18 +383,22 @@ class Ledger:
         while True:
             self.take_inbox()
             with self._lock:
-                self._require_no_groups()
+                self._writer.require_no_groups("import skills")
                 planned = Import(bank, request, self._writer)
             planned.embed()
             with self._lock:
                 if planned.is_current:
-                    self._require_no_groups()
+                    self._writer.require_no_groups("import skills")
                     self._views.expire()
                     return planned.write()
 
     @locked
     def record_checkpoint(self, name: str) -> None:
-        """Tie the caller's saved state to the last closed step and the present head."""
+        """Tie the caller's saved state to the last closed step and the present head.
+
+        Its usual place is `location.checkpoint_folder(id)`. For an exact resume, `save` the `embedder` there
+        as `EMBEDDINGS_FILE`, which is where a redaction looks for it, and `load` it again.
+        """
         self._writer.record_checkpoint(name)
 
     @locked
@@ -410,10 +420,6 @@ class Ledger:
         with self._lock:
             guards = self._writer.guards()
         return prepare(candidates, self._writer.skill_cache, guards)
-
-    def _require_no_groups(self) -> None:
-        if self._writer.has_groups:
-            raise LedgerError(f"Step {self.step + 1} is under way. Close it before you import skills.")
 
     def _evaluation(self, episode: Episode) -> dict[str, object]:
         episode.require_step(self.step + 1)

@@ -151,7 +151,7 @@ def _unescaped(text: str) -> str:
 
 
 def _meaning(escape: str) -> str:
-    """Of an escape of HTML, a URL, a terminal, JSON or Python."""
+    """What an escape of HTML, a URL, a terminal, JSON or Python stands for."""
     if escape[0] == "&":
         return html.unescape(re.sub("(?:amp;)+(?=.+;)", "", escape))
     if escape[0] == "%":
@@ -167,7 +167,7 @@ def _meaning(escape: str) -> str:
 
 
 def _is_letter(char: str) -> bool:
-    """With digits and accents. Unicode counts one of the apostrophes as a letter."""
+    """Digits and accents count as letters here. Unicode counts one of the apostrophes as a letter."""
     category = unicodedata.category(char)
     return (category[0] in "LM" or category in ("Nd", "Nl")) and char != "\u02bc"
 

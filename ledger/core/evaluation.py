@@ -37,7 +37,7 @@ class SplitScore:
 
 
 def counted_results(results: Iterable[Result]) -> list[Result]:
-    """Without the failures to play that were made good later, or only repeated."""
+    """The results, with each unplayed episode once, and without those that were played later."""
     played, unplayed = [], {}
     for result in results:
         if isinstance(result, EpisodeEvaluated):

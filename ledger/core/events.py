@@ -43,7 +43,7 @@ Part = Literal[
     "evictions",
     "worth",
 ]
-"""Of a rule set, which a user's own may replace."""
+"""The parts of a rule set that a user's own may replace."""
 
 
 class Arms(NamedTuple):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 MAIN_FILE = "SKILL.md"
 MAX_FILES, MAX_BYTES = 2_000, 20_000_000
-"""Of one skill."""
+"""These limits are for one skill."""
 
 
 def is_inside(path: str) -> bool:

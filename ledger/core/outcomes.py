@@ -11,7 +11,7 @@ from ledger.guards.credentials import credentials_in
 
 MAX_METRICS = 64
 MAX_METRIC = 1e100
-"""So that a sum of squares stays finite."""
+"""A metric is limited so that a sum of squares stays finite."""
 
 
 def _in_range(score: float) -> float:

@@ -23,7 +23,7 @@ _CONTROL_TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-"""Of the common open models. Tokens with a bar have a form of their own; the rest look like code."""
+"""The common open models' control tokens. Those with no bar look like code, so each is listed."""
 _OPENER = re.compile(r"[<\uff1c\ufe64\[\uff3b]")
 _MAX_TOKEN = 48
 _FENCE = re.compile(r"( *)(`{3,}(?=[^`]*$)|~{3,})")

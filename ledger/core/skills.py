@@ -18,7 +18,7 @@ Applies = Literal["similar", "always", "chosen"]
 A skill of a family is confined to that family in each case, so "always" then means the whole family.
 """
 MAX_TEXT_LENGTH = 1_000_000
-"""What can be a candidate at all. The guards admit less."""
+"""A longer text cannot be a candidate at all. The guards have lower limits."""
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT_LENGTH)]
 _HEADINGS = {"task": "## Skills for this task", "step": "## Skills for this step"}

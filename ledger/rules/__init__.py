@@ -53,17 +53,14 @@ def paper(settings: Settings) -> Rules:
 
 def calibrated_rules(settings: Settings) -> Rules:
     settings = settings.with_defaults(**calibrated.DEFAULTS)
-    return Rules(
-        settings,
+    return replace(
+        paper(settings),
         description="TrackRL, calibrated: each skill is injected at random on its own, and judged by tests "
         "that stay valid however often they are read.",
-        measures="skill",
         appraise=calibrated.appraise,
         select=allocation.select_for_learning,
         select_for_use=allocation.select_for_use,
-        depth=selection.candidates_only,
         reserve=assignment.reserve_one_unaided,
-        assign=assignment.assign_independently,
         scoring=calibrated.RANDOMISED_CONTRASTS,
         admission=calibrated.OPEN_TO_CORRECTIONS,
         maturity=calibrated.tried,
@@ -118,15 +115,13 @@ def without_management(settings: Settings) -> Rules:
 
 
 def d2skill_rules(settings: Settings) -> Rules:
-    return Rules(
-        settings.with_defaults(exploration=0.05),
+    return replace(
+        paper(settings.with_defaults(exploration=0.05)),
         description="D2Skill: half of each group gets every retrieved skill and half none. A skill's utility "
         "is a running mean of its bundles' gains, with no standard error.",
         measures="bundle",
-        appraise=selection.by_utility,
         select=d2skill.select_then_threshold,
         select_for_use=d2skill.select_then_threshold,
-        depth=selection.candidates_only,
         reserve=d2skill.reserve_second_half,
         assign=assignment.inject_unless_reserved,
         scoring=d2skill.BUNDLE_CREDIT,

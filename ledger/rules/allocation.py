@@ -13,7 +13,7 @@ SMALL_POOL = 20
 REDUCED, SPARING, LEAST = 0.6, 0.3, 0.15
 """Shares of the usual chance of injection."""
 PLACES = 3
-"""Times `selected`: the most skills that an episode tries on their merits."""
+"""An episode tries at most this many times `selected` skills on their merits."""
 OPTIMISM, LEAST_TO_BEAT = 0.7, 0.15
 """A skill is worth a try if its mean plus so many sd is above this, and would rank it among those in use."""
 

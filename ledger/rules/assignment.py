@@ -7,7 +7,7 @@ from ledger.core.skills import LEVELS, Level, Reserved, is_free_of
 from ledger.rules.types import Assignment, Selected, Unit
 
 SERVING_CHANCE = 0.92
-"""That traffic is given a skill that helps. The rest is its holdout."""
+"""The chance that traffic is given a skill that helps. The rest is its holdout."""
 _WITHHELD = Assignment(injected=False, probability=0.0, draw="fixed")
 
 
@@ -22,7 +22,7 @@ def reserve_one_per_level(place: int, size: int) -> Reserved | None:
 
 
 def reserve_one_unaided(place: int, size: int) -> Reserved | None:
-    """In a pair, that would leave nothing to compare."""
+    """The first episode gets no skills, unless the group is a pair, which would have nothing to compare."""
     return "both" if place == 0 and size > 2 else None
 
 

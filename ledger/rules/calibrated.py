@@ -11,7 +11,7 @@ from ledger.core.settings import Settings
 from ledger.core.skills import Level
 from ledger.rules.confidence import log
 from ledger.rules.evidence import spans
-from ledger.rules.lifecycle import capped_and_novel, compare
+from ledger.rules.lifecycle import capped_and_novel, compare, mastery_over_minimum
 from ledger.rules.scoring import (
     TOLERANCE,
     comparisons,
@@ -34,7 +34,7 @@ from ledger.rules.types import (
 
 DEFAULTS = {"discount": 0.99, "min_evidence": 3, "exploration": 0.3, "relevance_weight": 0.7}
 PRIOR_SD = 0.5
-"""Of skills' effects on the log-odds of success."""
+"""The prior's standard deviation for a skill's effect on the log-odds of success."""
 LEAST_VARIANCE = 0.03
 """Counted for each comparison, so that a skill whose episodes all end alike still makes way for others."""
 BENCHED, REINSTATED, PROMISING = -0.75, -0.5, 0.25
@@ -43,7 +43,7 @@ GRACE_STEPS = 30
 NAMING_FACTOR = 40
 """A removal waits for the verdict that the skill harms, or for so many times the evidence that it needs."""
 HARM_CAPITAL, USE_CAPITAL = "harm_capital", "use_capital"
-"""What the two exits' tests start from, where that is not 1."""
+"""These keys of a skill's state hold the e-values that its exits' tests start from, where those are not 1."""
 _SUMS = ("W", "S", "I", "G", "n", "c")
 
 
@@ -139,25 +139,18 @@ def upper_bound(standing: Standing, capital: str, error_rate: float) -> float:
 
 
 def harmful(standing: Standing, pool_size: int, settings: Settings) -> Iterator[Condition]:
-    """A skill that has left gathers no more evidence, so it first gets the chance to be named."""
+    """A skill that has left gathers no more evidence, so its removal waits for the verdict that it harms."""
     yield compare("effect_upper_bound", upper_bound(standing, HARM_CAPITAL, settings.error_rate), "<", 0)
     stricter = upper_bound(standing, HARM_CAPITAL, settings.error_rate / NAMING_FACTOR)
     yield compare("verdict_upper_bound", min(standing.verdict.interval[1], stricter), "<", 0)
 
 
 def unneeded(standing: Standing, pool_size: int, settings: Settings) -> Iterator[Condition]:
-    """One that looks harmful stays, to be named and removed."""
+    """A skill that looks harmful stays, so that it can get that verdict and be removed."""
     bound = upper_bound(standing, USE_CAPITAL, settings.error_rate)
     yield compare("effect_upper_bound", bound, "<", settings.useful_gain)
     yield compare("utility", standing.estimate.utility, ">=", -settings.useful_gain)
-    yield mastered(standing, settings)
-
-
-def mastered(standing: Standing, settings: Settings) -> Condition:
-    figures = standing.estimate
-    assert figures.mastery is not None and figures.mastery_se is not None
-    lower_bound = figures.mastery - settings.confidence * figures.mastery_se
-    return compare("mastery_over_minimum", lower_bound, ">=", settings.min_mastery)
+    yield mastery_over_minimum(standing, settings)
 
 
 def proving(fate: Fate, rule: str, conditions: ExitTest) -> Exit:

@@ -15,7 +15,7 @@ from ledger.core.settings import Settings
 from ledger.core.skills import Level
 from ledger.core.verdicts import Verdict
 from ledger.rules import calibrated
-from ledger.rules.lifecycle import compare
+from ledger.rules.lifecycle import compare, mastery_over_minimum
 from ledger.rules.scoring import PORTABLE, comparisons
 from ledger.rules.types import COHORT_PREFIX, Bench, Rules, Selected, Standing
 
@@ -130,7 +130,7 @@ def _unneeded(standing: Standing, pool_size: int, settings: Settings) -> Iterato
     yield compare(
         "case_against_use", NO_USE.e_value(standing.statistics.state), ">=", 1 / settings.error_rate
     )
-    yield calibrated.mastered(standing, settings)
+    yield mastery_over_minimum(standing, settings)
 
 
 def _as_recorded(test: Callable[..., Iterator[Condition]], *arguments: object) -> Iterator[Condition]:

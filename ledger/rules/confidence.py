@@ -14,7 +14,7 @@ from ledger.core.verdicts import Moments
 from ledger.rules.scoring import PORTABLE
 
 STAKES = {0.95: 0.25, 0.75: 0.2, 0.5: 0.2, 0.3: 0.17, 0.15: 0.09, 0.06: 0.05, 0.02: 0.03, 0.005: 0.01}
-"""Each with its share of the error rate. High stakes suit quiet scores and large effects."""
+"""Each stake has a share of the error rate. High stakes suit scores that vary little, and large effects."""
 
 
 class EffectObservation(NamedTuple):
@@ -31,7 +31,7 @@ def log(number: float) -> float:
 
 
 def share_of(first: int, count: int = 1) -> float:
-    """Of a budget of 1 for endless claimants: what each of `count` gets, if `first` have had theirs."""
+    """What each of the next `count` tests gets of an error budget of 1, after `first` have had theirs."""
     return (1 / sqrt(first + 1) - 1 / sqrt(first + count + 1)) / count
 
 
@@ -98,7 +98,7 @@ def _exp_from_below(power: float) -> float:
 
 
 def lower_bound(known: Moments, awaited: Moments, threshold: float) -> float:
-    """On the average effect. `awaited` has outcomes at their worst. It holds if they never come, too."""
+    """A bound on the average effect. `awaited` has outcomes at their worst, and they need never come."""
     if known.first + awaited.first - threshold <= -known.weight:
         return -1.0  # as is most common, and quicker to see
     least = least_sum(total([known, awaited]) if awaited.episodes else known, threshold)

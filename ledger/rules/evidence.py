@@ -22,7 +22,7 @@ from ledger.rules.types import COHORT_PREFIX, AssignedEpisode
 WINDOW = 4.0
 """How old a verdict's evidence may be, in half-lives of the run's forgetting. A block holds one of them."""
 FIRST_SHARE, RENEWAL_SHARE, POLICY_SHARE = 0.5, 0.25, 0.25
-"""Of a skill's error rate: for its first span, for those of new policy versions, and for all the others."""
+"""A skill's error rate is split between its first span, later spans, and those of new policy versions."""
 _MOST_BLOCKS = 7
 _DECIMALS = 7
 
@@ -265,5 +265,5 @@ def _following(
 
 
 def _rounded(moments: Moments) -> Moments:
-    """To keep the record short."""
+    """Sums are rounded to keep the record short."""
     return Moments(moments.episodes, *(round(each, _DECIMALS) for each in moments[1:]))

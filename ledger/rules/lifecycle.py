@@ -71,12 +71,16 @@ def harmful(standing: Standing, pool_size: int, settings: Settings) -> Iterator[
 def mastered(standing: Standing, pool_size: int, settings: Settings) -> Iterator[Condition]:
     """Eq. 12."""
     yield from mature(standing, settings)
+    yield compare("utility", standing.estimate.utility, "<=", 0)
+    yield (over_minimum := mastery_over_minimum(standing, settings))
+    yield compare("mastery_over_baseline", over_minimum.value, ">=", standing.baseline)
+
+
+def mastery_over_minimum(standing: Standing, settings: Settings) -> Condition:
     estimate = standing.estimate
-    yield compare("utility", estimate.utility, "<=", 0)
     assert estimate.mastery is not None and estimate.mastery_se is not None
     lower_bound = estimate.mastery - settings.confidence * estimate.mastery_se
-    yield compare("mastery_over_minimum", lower_bound, ">=", settings.min_mastery)
-    yield compare("mastery_over_baseline", lower_bound, ">=", standing.baseline)
+    return compare("mastery_over_minimum", lower_bound, ">=", settings.min_mastery)
 
 
 def surplus(standing: Standing, pool_size: int, settings: Settings) -> Iterator[Condition]:

@@ -13,7 +13,7 @@ from math import fsum, sqrt
 from ledger.core.events import EpisodeFinished, MetricSums, SkillAssigned
 
 MAX_METRICS = 64
-"""For each skill. Names beyond these are not followed."""
+"""A skill's effect is estimated on this many metrics at most."""
 MIN_EPISODES = 8
 """With fewer, the residuals say too little about the spread for a standard error."""
 

@@ -13,7 +13,7 @@ from ledger.rules.types import COHORT_PREFIX, AssignedEpisode
 
 PRIOR_MEAN = (0.5, 1.0)
 _MOST_WEIGHT = 100.0
-"""Behind a mean, so that it follows a score that moves."""
+"""The weight behind a mean is capped, so that the mean follows a score that moves."""
 
 Mean = tuple[float, float]
 """A mean score, and the weight behind it."""

@@ -9,7 +9,7 @@ from ledger.rules.types import Admission, Assignment, Selected, Unit
 
 DEFAULTS = {"discount": 1.0, "min_evidence": 0}
 HELD = Assignment(injected=True, probability=1.0, draw="fixed")
-"""Of a skill that a run is given without a draw. It is no evidence on that skill."""
+"""A run is given the skill without a draw, and so is no evidence on it."""
 
 
 def goes_first(seed: int, step: int, pair: str, skill: str) -> bool:

@@ -69,7 +69,7 @@ class Selected(NamedTuple):
     similarity: float
     score: float
     share: float = 1.0
-    """Of the usual chance of injection."""
+    """The usual chance of injection is multiplied by this."""
     proven: bool = False
 
 
@@ -222,7 +222,7 @@ class Rules:
     evictions: tuple[Exit, ...]
     worth: Callable[[Standing, int, Settings], float]
     allocate: Callable[[Match, Pool], Selected | None] = as_usual
-    """For a skill that an agent chose by itself."""
+    """Gives the share for a skill that an agent chose by itself, or None if it is not offered."""
     allocations: Callable[[str, bool, Verdict], Sequence[Selected]] = only_as_usual
     """All that selection may make of a skill, given whether it is benched. `verify` holds draws to these."""
     selects_all_that_always_apply: bool = False

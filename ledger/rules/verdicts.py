@@ -45,7 +45,7 @@ def finding(interval: tuple[float, float], useful_gain: float) -> Finding:
 
 
 def count_discoveries(earlier: int, claims: Iterable[Claim]) -> int:
-    """The most that can be had, if so many skills were found `earlier` and these others may join them."""
+    """The number of discoveries by e-BH, if so many were made `earlier` and these claims may join them."""
     hopeful = list(claims)
     while True:
         passing = [claim for claim in hopeful if claim.is_discovery(earlier + len(hopeful))]

@@ -44,11 +44,8 @@ class Pools:
 
     def without(self, exits: Sequence[ev.SkillExited]) -> "Pools":
         pools = Pools(self._library, self._rules)
-        pools._changed, pools.sizes, pools._supplied = (
-            {**self._changed},
-            self.sizes.copy(),
-            self._supplied.copy(),
-        )
+        pools._changed = self._changed.copy()
+        pools.sizes, pools._supplied = self.sizes.copy(), self._supplied.copy()
         for each in exits:
             pools.discard(each.skill)
         return pools

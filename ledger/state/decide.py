@@ -292,7 +292,7 @@ def _context(
 
 
 def _surplus(library: Library, standings: _Standings, pools: Pools, rules: Rules) -> list[Standing]:
-    """Those that a pool over capacity might lose: the least worth first, and among equals the oldest."""
+    """The skills that a pool over capacity might lose: the least worth first, and among equals the oldest."""
     crowded = [level for level in LEVELS if pools.load(level) > rules.settings.capacity]
     names = [name for level in crowded for name in library.within_reach(rules.evictions, level, rules)]
     exposure = library.pool_exposure.copy()

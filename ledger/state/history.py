@@ -102,7 +102,7 @@ class History:
         return [(step, event) for _, step, event in found if isinstance(event, event_type)]
 
     def results(self) -> list[ev.EpisodeEvaluated | ev.EpisodeUnplayed]:
-        """Of every validation and evaluation."""
+        """The episodes of every validation and evaluation, played or not."""
         played, unplayed = self.all_of(ev.EpisodeEvaluated), self.all_of(ev.EpisodeUnplayed)
         return [*(event for _, event in played), *(event for _, event in unplayed)]
 

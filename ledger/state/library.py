@@ -58,7 +58,7 @@ class Skill:
     lapsed: Verdict | None = None
     """The last verdict that has ended."""
     discovered: bool = False
-    """An interval of its has excluded 0."""
+    """Its interval has excluded 0 at some time."""
     batch: int = 0
     """Names the skills that it was admitted with, which have equal shares of the library's error rate."""
     restores: str | None = None
@@ -181,7 +181,7 @@ class Library:
         return admitted.level if admitted else self.rejected.get(skill)
 
     def is_supplied(self, proposal: ev.SkillProposed) -> bool:
-        """Of a step's proposals. All of an import's are."""
+        """Whether a proposal is an outside agent's, or revises a supplied skill. An import's all are."""
         ancestor = self.admitted(proposal.replaces or "")
         return proposal.source.author == OUTSIDE_AUTHOR or bool(ancestor and ancestor.supplied)
 
@@ -384,10 +384,8 @@ def _admit(library: Library, skill: Skill, event: ev.SkillAdmitted) -> None:
         _restore(library, skill, earlier)
     else:
         skill.batch = event.step
-        before, count = library.batches.get(event.step) or (
-            sum(next(reversed(library.batches.values()), ())),
-            0,
-        )
+        last_batch = next(reversed(library.batches.values()), (0, 0))
+        before, count = library.batches.get(event.step, (sum(last_batch), 0))
         library.batches[event.step] = before, count + 1
     skill.supplied |= event.step == library.step  # only an import admits without closing a step
     if skill.replaces in library.quarantined and library.rules.version > 1:

@@ -14,7 +14,7 @@ from ledger.storage.store import Store
 
 
 class StandingOrders:
-    """Acts that were set aside count too."""
+    """The quarantines, approvals, releases and deny patterns in force. Acts that were set aside count too."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._position = store, 0

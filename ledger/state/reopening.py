@@ -9,7 +9,7 @@ from ledger.storage.records import Entry
 
 
 def spans_to_reopen(history: History, step: int, *, recount: bool) -> tuple[tuple[int, int], ...]:
-    """Where all is from `step` on, but for its episodes.
+    """The ranges of positions that hold all events from `step` on, except the episodes of that step.
 
     With `recount`, that includes the copies by which ungrouped episodes counted in it.
     """

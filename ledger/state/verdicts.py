@@ -50,7 +50,7 @@ def is_derived(history: History, step: int) -> bool:
 
 
 def derived_changes(history: History) -> list[ev.VerdictChanged]:
-    """Of all skills, in the steps of version 1 and the one that ends their verdicts. It scans those steps."""
+    """All changes of verdict in the steps of version 1, which it scans, and in the step that follows."""
     if (until := derived_until(history)) is None:
         return []
     old, changes = _judge_again(history, until)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from itertools import chain
-from types import TracebackType
 from typing import Any, Literal, Self
 
 import sqlalchemy as sa
@@ -29,6 +28,11 @@ _TEXTS = sa.select(_TEXT.digest, _TEXT.salt, _TEXT.content).where(
     _TEXT.run == _RUN, _TEXT.digest.in_(sa.bindparam("digests", expanding=True))
 )
 _REQUESTS = sa.select(_INBOX.id, _INBOX.request).where(_INBOX.run == _RUN).order_by(_INBOX.id)
+_ERASE = (
+    schema.texts.update()
+    .where(_TEXT.run == sa.bindparam("of_run"), _TEXT.digest == sa.bindparam("erased"))
+    .values(salt=None, content=None)
+)
 _INSERT_COMMIT, _INSERT_TEXT = schema.commits.insert(), schema.texts.insert()
 
 
@@ -63,7 +67,7 @@ class Store:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
@@ -159,15 +163,8 @@ class Store:
 
     def all_texts(self) -> Iterator[tuple[Digest, bytes]]:
         """Every text that has not been erased."""
-        table, after = schema.texts.c, ""
-        query = sa.select(table.digest, table.content).where(
-            table.run == self._run, table.content.is_not(None)
-        )
-        while page := self._database.fetch(
-            query.where(table.digest > after).order_by(table.digest).limit(_TEXT_PAGE)
-        ):
-            yield from page
-            after = page[-1][0]
+        rows = chain.from_iterable(self._whole(schema.texts))
+        return ((digest, content) for _, digest, _, content in rows if content is not None)
 
     def compact(self) -> None:
         """Rewrite the files that held erased texts and answered requests."""
@@ -206,15 +203,9 @@ class Store:
             snapshot_row = {"run": self._run, "position": link.position, "content": commit.snapshot}
             connection.execute(schema.snapshots.insert(), snapshot_row)
         if commit.erasures:
-            table = schema.texts.c
-            erase = schema.texts.update().where(
-                table.run == self._run, table.digest == sa.bindparam("erased")
-            )
-            connection.execute(
-                erase.values(salt=None, content=None), [{"erased": each} for each in commit.erasures]
-            )
+            connection.execute(_ERASE, [{"of_run": self._run, "erased": each} for each in commit.erasures])
         if commit.requests:
-            connection.execute(schema.inbox.delete().where(schema.inbox.c.id.in_(commit.requests)))
+            connection.execute(schema.inbox.delete().where(_INBOX.id.in_(commit.requests)))
         return link
 
     def _insert_events(self, connection: sa.Connection, rows: list[Row]) -> None:

@@ -128,7 +128,7 @@ class ImportPlan:
         return ImportResult("known", f"{reason}.", twin, in_library=twin in library.members)
 
     def _was_taken_out(self, name: str | None) -> bool:
-        """By an operator's hand. What the rules decided on a text stands."""
+        """Whether an operator took it out. What the rules decided on a text stands."""
         skill = self._library.departed.get(name or "")
         return skill is not None and skill.fate in ("revised", "deleted")
 

@@ -97,7 +97,7 @@ class Lineage:
         return same_place and [*archives] == [packed(entry.folder.files)]
 
     def says_the_same(self, name: str, entry: Candidate) -> bool:
-        """But for its name, or for files that it had all along and the ledger did not keep."""
+        """Whether the entry differs only in its name, or in files that the ledger did not keep."""
         if (stored := self.admitted.get(name)) is None or stored.level != entry.level:
             return False
         lacks_files = self.came_from_a_folder(name) and not self._proposals[name].files
@@ -135,7 +135,7 @@ class Lineage:
         return None if last in self.admitted else last
 
     def rejection_of(self, screened: Candidate) -> ev.SkillRejected | None:
-        """By an earlier import."""
+        """How an earlier import rejected this text, if one did."""
         name = self._turned_away.get((screened.level, screened.stored_text))
         life = self._history.entries(topic=ev.skill_topic(name)) if name and self._history else ()
         return next((event for _, _, event in life if isinstance(event, ev.SkillRejected)), None)

@@ -142,7 +142,7 @@ class LiveEpisodes:
         return state
 
     def write_outcomes(self, *, closing_step: bool = False) -> None:
-        """Of the episodes that were finished and not recorded. The lock must be held."""
+        """Record the episodes that were finished and not yet recorded. The lock must be held."""
         if closing_step and (playing := self._in_play.copy()):
             raise LedgerError(
                 f"Episode {min(playing)} is being played. A step closes after its groups have ended."

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from types import TracebackType
 from typing import Self
 
 from ledger.common.validation import validated
@@ -54,12 +53,10 @@ class Writer:
         try:
             history = History(self.store)
             self.library = history.library()
-            self.open_step = Facts().add(history.facts_of(self.library.step + 1))
-            self.episodes = OpenEpisodes(history)
+            self._read_open_step(history)
             self._work = self.store.head.position - next(
                 (link.position for link in self.store.snapshot_links(self.store.head.position)), 0
             )
-            self._tombstones = Tombstones(history, self.library.step)
             if start := start or self._upgraded_start():
                 self._start(start)
             self._new_patterns = [*self.inbox.new_patterns()]
@@ -71,7 +68,7 @@ class Writer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         """No act is left waiting for a next step, and no pattern for a first commit."""
         self._end_groups()
         with closing(self):
@@ -90,6 +87,10 @@ class Writer:
     def has_groups(self) -> bool:
         """Groups that an earlier process only began hold nothing up, unless they are picked up."""
         return self._plays_groups or self.open_step.has_groups
+
+    def require_no_groups(self, action: str) -> None:
+        if self.has_groups:
+            raise LedgerError(f"Step {self.library.step + 1} is under way. Close it before you {action}.")
 
     def guards(self) -> Guards:
         """Those that it was opened with, and the patterns that the run keeps."""
@@ -142,7 +143,7 @@ class Writer:
         require_clean_names(commit.step, commit.events)
         with self._transaction():
             self._stage_closing(commit, time)
-            self._stage_repeated_acts()
+            self._stage(*self.inbox.repeated_acts())
             erased = self._keep_erased(commit)
         if erased:
             self.forget_texts()
@@ -160,8 +161,8 @@ class Writer:
     def import_skills(
         self, candidates: Incoming, author: str, reason: str, *answered: int, deletes: Sequence[str] = ()
     ) -> list[ev.Event]:
-        """Returns the act, the proposals and the verdicts."""
-        self._require_no_open_step("import skills")
+        """Returns the act, the proposals and the decisions on them."""
+        self.require_no_groups("import skills")
         commit = Commit(self.library.step, requests=[*answered])
         act = {"act": "import", "author": author, "reason": commit.seal(reason), "deletes": deletes}
         commit.events.append(validated(ev.OperatorActed, act, "import_skills"))
@@ -170,11 +171,11 @@ class Writer:
         require_clean_names(commit.step, commit.events)
         with self._transaction():
             self._stage(commit)
-            self._stage_repeated_acts()
+            self._stage(*self.inbox.repeated_acts())
         return commit.events
 
     def record_checkpoint(self, name: str) -> None:
-        self._require_no_open_step("record a checkpoint")
+        self.require_no_groups("record a checkpoint")
         saved = validated(
             ev.CheckpointSaved, {"name": name, "head": self.store.head.hash}, "record_checkpoint"
         )
@@ -231,11 +232,9 @@ class Writer:
                     self._stage(Commit(step, [act, *self._decided(decide_import, facts.add([act]))]))
                 elif act.erased:
                     self._stage(Commit(step, [act.model_copy(update={"skill": None})]))
-            self._stage_repeated_acts()
+            self._stage(*self.inbox.repeated_acts())
         self._end_groups()
-        history = History(self.store)
-        self.open_step = Facts().add(history.facts_of(step + 1))
-        self.episodes, self._tombstones = OpenEpisodes(history), Tombstones(history, step)
+        self._read_open_step(History(self.store))
 
     def branch(self, branched: ev.RunBranched, start: ev.RunStarted) -> None:
         """Make this copy of a run into its branch."""
@@ -245,6 +244,11 @@ class Writer:
         start = as_recorded(start, None)
         statistics = inherited_statistics(History(self.store), start)
         self.write(Commit(branched.step, [branched.model_copy(update={"statistics": statistics}), start]))
+
+    def _read_open_step(self, history: History) -> None:
+        self.open_step: Facts = Facts().add(history.facts_of(self.library.step + 1))
+        self.episodes = OpenEpisodes(history)
+        self._tombstones: Tombstones = Tombstones(history, self.library.step)
 
     def _require_own_step(self, step: int) -> None:
         for _, first, _ in History(self.store).branches():
@@ -295,9 +299,6 @@ class Writer:
         if snapshots.is_due(self.library, self._work):
             commit.snapshot, self._work = snapshots.dump(self.library), 0
 
-    def _stage_repeated_acts(self) -> None:
-        self._stage(*self.inbox.repeated_acts())
-
     def _end_groups(self) -> None:
         self._plays_groups = False
         self.inbox.groups_ended()
@@ -306,10 +307,6 @@ class Writer:
         if acts := self._tombstones.blank(commit):
             self._stage(Commit(self.library.step, acts))
         return bool(acts)
-
-    def _require_no_open_step(self, action: str) -> None:
-        if self.has_groups:
-            raise LedgerError(f"Step {self.library.step + 1} is under way. Close it before you {action}.")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
