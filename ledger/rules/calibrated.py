@@ -97,7 +97,10 @@ def update(statistics: Statistics, level: Level, groups: Sequence[Arms], setting
 
 
 def estimate(statistics: Statistics, level: Level) -> Estimate:
-    """The standard error adds a little variance, as outcomes that all agree so far are no certainty."""
+    """The standard error is that of the randomisation if the skill does nothing, so one comparison gives one.
+
+    It adds a little variance, as outcomes that all agree so far are no certainty.
+    """
     sums = statistics.state.get
     G, W, unaided = sums("G", 0.0), sums("W", 0.0), mastery(sums("n", 0.0), sums("c", 0.0))
     if W < TOLERANCE:

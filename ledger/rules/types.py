@@ -199,11 +199,14 @@ def not_loaded(name: str) -> LedgerError:
 
 @dataclass(frozen=True)
 class Rules:
-    """`exits` are tried in order before admission; `evictions` after it, from the lowest `worth` up.
+    """A rule set. A user's own may replace the fields that `events.Part` names.
 
-    `measures` says what a utility is that of. `depth` is the number of nearest skills that `select` needs,
-    among general skills or others. `select_for_use` serves evaluation, where nothing is learned.
-    `reserve` is given an episode's place in its group, and the group's size. `guarantee` is in plain words.
+    `appraise` gives the figures by which `select` chooses an episode's skills, and `select_for_use` an
+    evaluation's. `depth` is the number of nearest skills that they need, among general skills or others.
+    `reserve` is given an episode's place in its group and the group's size, and `assign` makes each draw.
+
+    When a step closes, `exits` are tried in order, and then `bench` and `admission`. `evictions` come last,
+    from the lowest `worth` up. `measures` says whether a utility is that of one skill or of a bundle.
     """
 
     settings: Settings
