@@ -5,7 +5,8 @@ from ledger.banks.exporting import export_bank
 from ledger.banks.importing import import_bank, sync_folder
 from ledger.banks.reading import read_bank
 from ledger.branching import branch_run
-from ledger.client.clients import AsyncClient, Client
+from ledger.client.async_client import AsyncClient
+from ledger.client.client import Client
 from ledger.core.candidates import Candidate, FailedReflection, Origin
 from ledger.core.episodes import Episode
 from ledger.core.evaluation import SplitScore, split_scores

@@ -14,7 +14,7 @@ from benchmarks.service.load import skills
 from ledger.client import bodies
 
 app = FastAPI()
-_SKILLS = [bodies.Skill(id=f"t{number}", **each) for number, each in enumerate(skills()[:2])]
+_SKILLS = [bodies.InjectedSkill(id=f"t{number}", **each) for number, each in enumerate(skills()[:2])]
 _PROMPT = "\n".join(f"- {each.title}: {each.principle}" for each in _SKILLS)
 _file = os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT | os.O_APPEND) if len(sys.argv) > 2 else None
 
@@ -32,10 +32,10 @@ async def start_episode(start: bodies.EpisodeStart) -> bodies.Advice:
 
 
 @app.post("/v1/episodes/{id}/outcome")
-async def report(id: str, ending: bodies.Ending) -> bodies.Recorded:
+async def report(id: str, ending: bodies.EpisodeEnding) -> bodies.EndingStatus:
     if _file:
         await asyncio.to_thread(_flush, _file, id)
-    return bodies.Recorded(id=id)
+    return bodies.EndingStatus(id=id)
 
 
 if __name__ == "__main__":

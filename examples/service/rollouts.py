@@ -21,7 +21,6 @@ def roll_out(policy: float, version: int) -> list[bool]:
         with ledger.playing(episode):
             rewards.append("order number" in ledger.prompt(episode) or random.random() < policy)
             episode.finish(rewards[-1])
-    ledger.flush()  # so that the outcomes count in this step
     return rewards
 
 

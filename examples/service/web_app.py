@@ -27,8 +27,10 @@ def app(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
             with ledger.playing(episode):
                 status, reply = "200 OK", agent(ledger.prompt(episode), body)
         case ["", "tickets", ticket, "solved"]:  # any worker may get this one
-            ledger.report(ticket, success=body == "yes")
-            status, reply = "200 OK", "Thank you."
+            if ledger.report(ticket, success=body == "yes"):
+                status, reply = "200 OK", "Thank you."
+            else:
+                status, reply = "503 Service Unavailable", "Your answer was not recorded. Please try again."
         case _:
             status, reply = "404 Not Found", "There is no such page."
     respond(status, [("Content-Type", "text/plain; charset=utf-8")])

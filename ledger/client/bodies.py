@@ -32,7 +32,7 @@ class _Body(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class _Start(_Body):
+class _StartBody(_Body):
     id: Id = Field(description="Unique in the run. The same id again gives the same skills.")
     task: _Text
     family: ev.Name | None = None
@@ -44,26 +44,26 @@ class _Start(_Body):
     )
 
 
-class EpisodeStart(_Start):
+class EpisodeStart(_StartBody):
     group: ev.Name | None = Field(None, description="Episodes of one task that are compared with each other.")
     retrieve: bool = Field(True, description="False for an agent that only chooses its own skills.")
 
 
-class GroupStart(_Start):
+class GroupStart(_StartBody):
     size: int = Field(8, ge=2, le=MAX_GROUP_SIZE)
 
 
-class Turn(_Body):
+class TurnRequest(_Body):
     observation: _Text
     turn: _Count = Field(1, description="The number of the action that is next, from 1.")
 
 
-class Choice(_Body):
+class ChoiceRequest(_Body):
     skills: list[Id] = Field(max_length=1000)
     turn: _Count = 0
 
 
-class Ending(_Body):
+class EpisodeEnding(_Body):
     """An outcome, or why there is none, or only a receipt."""
 
     success: bool | None = None
@@ -94,15 +94,15 @@ class Ending(_Body):
         return Outcome.model_construct(None, **{name: getattr(self, name) for name in Outcome.model_fields})
 
 
-class EpisodeEnding(Ending):
+class EndingWithId(EpisodeEnding):
     id: Id
 
 
 class Endings(_Body):
-    outcomes: list[EpisodeEnding] = Field(max_length=MAX_REPORTS)
+    outcomes: list[EndingWithId] = Field(max_length=MAX_REPORTS)
 
 
-class Closing(_Body):
+class CloseRequest(_Body):
     step: _Count | None = Field(None, description="The step to close. If it is closed, nothing happens.")
 
 
@@ -132,16 +132,17 @@ class Act(_Body):
         return self
 
 
-class Skill(BaseModel):
+class InjectedSkill(SkillText):
+    model_config = ConfigDict(extra="ignore")
+
     id: str
-    title: str
-    principle: str
-    when_to_apply: str
 
 
 class Advice(BaseModel):
     id: str
-    skills: list[Skill] = Field(description="The injected skills. The withheld ones are only recorded.")
+    skills: list[InjectedSkill] = Field(
+        description="The injected skills. The withheld ones are only recorded."
+    )
     prompt: str = Field(description="Their text for the agent's prompt. It is empty if there are none.")
     receipt: int = Field(description="Report it as `received`, if the episode needs a receipt.")
 
@@ -154,14 +155,14 @@ class Problem(BaseModel):
     detail: str
 
 
-class Recorded(BaseModel):
+class EndingStatus(BaseModel):
     id: str
     status: int = Field(200, description="As it would be for this outcome alone.")
     detail: str | None = None
 
 
-class AllRecorded(BaseModel):
-    outcomes: list[Recorded]
+class EndingStatuses(BaseModel):
+    outcomes: list[EndingStatus]
 
 
 class Closed(BaseModel):
@@ -178,7 +179,7 @@ class Acted(BaseModel):
     left: list[str] = Field([], description="What a redaction could not erase.")
 
 
-class SkillState(BaseModel):
+class ListedSkill(BaseModel):
     id: str
     level: Level
     family: str | None
@@ -188,6 +189,6 @@ class SkillState(BaseModel):
     text: SkillText | None = Field(description="Only of a skill that is in use.")
 
 
-class Skills(BaseModel):
+class SkillList(BaseModel):
     step: int
-    skills: list[SkillState]
+    skills: list[ListedSkill]

@@ -72,28 +72,28 @@ def _add_episodes(routes: APIRouter, service: Service) -> None:
         return (await service.start(start))[0]
 
     @routes.post("/v1/episodes/{id:path}/outcome", response_model_exclude_none=True)
-    async def report(id: _Id, ending: bodies.Ending) -> bodies.Recorded:
+    async def report(id: _Id, ending: bodies.EpisodeEnding) -> bodies.EndingStatus:
         """Record an episode's outcome, or give it up."""
         unwrapped(*await service.report([(id, ending)]))
-        return bodies.Recorded(id=id)
+        return bodies.EndingStatus(id=id)
 
     @routes.post("/v1/outcomes", response_model_exclude_none=True)
-    async def report_all(endings: bodies.Endings) -> bodies.AllRecorded:
+    async def report_all(endings: bodies.Endings) -> bodies.EndingStatuses:
         """Record several outcomes. Each is taken or refused on its own."""
         results = await service.report([(each.id, each) for each in endings.outcomes])
         recorded = [
-            bodies.Recorded(id=each.id, **_problem(result) if isinstance(result, Exception) else {})
+            bodies.EndingStatus(id=each.id, **_problem(result) if isinstance(result, Exception) else {})
             for each, result in zip(endings.outcomes, results, strict=True)
         ]
-        return bodies.AllRecorded(outcomes=recorded)
+        return bodies.EndingStatuses(outcomes=recorded)
 
     @routes.post("/v1/episodes/{id:path}/turns")
-    async def take_turn(id: _Id, turn: bodies.Turn) -> bodies.Advice:
+    async def take_turn(id: _Id, turn: bodies.TurnRequest) -> bodies.Advice:
         """Get an episode's skills for its next action: those for its task, and the step-level ones."""
         return await service.go_on(id, turn)
 
     @routes.post("/v1/episodes/{id:path}/choices")
-    async def choose(id: _Id, choice: bodies.Choice) -> bodies.Advice:
+    async def choose(id: _Id, choice: bodies.ChoiceRequest) -> bodies.Advice:
         """Of the skills that the agent picked itself, get those that chance lets through."""
         return await service.go_on(id, choice)
 
@@ -107,7 +107,7 @@ def _add_library(routes: APIRouter, service: Service) -> None:
     page = ReportPage()
 
     @routes.post("/v1/steps")
-    async def close_step(closing: bodies.Closing | None = None) -> bodies.Closed:
+    async def close_step(closing: bodies.CloseRequest | None = None) -> bodies.Closed:
         """Close the open step now, if anything has happened in it."""
         return await service.call(ServedLedger.close_now, closing.step if closing else None)
 
@@ -117,7 +117,7 @@ def _add_library(routes: APIRouter, service: Service) -> None:
         return bodies.Proposed(waiting=await service.call(ServedLedger.propose_one, proposal))
 
     @routes.get("/v1/skills")
-    async def skills() -> bodies.Skills:
+    async def skills() -> bodies.SkillList:
         """The skills in the library, with their verdicts."""
         return await service.call(ServedLedger.skills)
 

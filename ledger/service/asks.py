@@ -69,10 +69,7 @@ class Ask:
                 skill_section("step", [*for_step.values()]),
             )
             skills = [
-                bodies.Skill(
-                    id=name, title=text.title, principle=text.principle, when_to_apply=text.when_to_apply
-                )
-                for name, text in (for_task | for_step).items()
+                bodies.InjectedSkill(id=name, **vars(text)) for name, text in (for_task | for_step).items()
             ]
             prompt, receipt = "\n\n".join(filter(None, sections)), self._receipt(episode)
             advice.append(bodies.Advice(id=episode.id, skills=skills, prompt=prompt, receipt=receipt))

@@ -76,7 +76,7 @@ class ServedLedger(Ledger):
             self._is_crowded, limit = True, self._limits.open_episodes
             raise Overloaded(f"At most {limit:,} episodes may be open. Report on them, or give them up.")
 
-    def reporting(self, name: str, ending: bodies.Ending) -> Job[object]:
+    def reporting(self, name: str, ending: bodies.EpisodeEnding) -> Job[object]:
         def job(batch: Batch) -> object:
             commands: list[Command] = []
             if ending.unfinished == "unserved" and not batch.find((name, None)):
@@ -127,16 +127,16 @@ class ServedLedger(Ledger):
         except Exception as error:  # such as the embedder's
             raise Halted(describe(error)) from None
 
-    def skills(self) -> bodies.Skills:
+    def skills(self) -> bodies.SkillList:
         self.take_inbox()
         return self._with_verdicts(self.view.texts)
 
     @locked
-    def _with_verdicts(self, texts: Mapping[str, SkillText]) -> bodies.Skills:
+    def _with_verdicts(self, texts: Mapping[str, SkillText]) -> bodies.SkillList:
         library = self._writer.library
         rules = library.rules
         states = [
-            bodies.SkillState(
+            bodies.ListedSkill(
                 id=name,
                 level=skill.level,
                 family=skill.family,
@@ -147,7 +147,7 @@ class ServedLedger(Ledger):
             )
             for name, skill in library.members.items()
         ]
-        return bodies.Skills(step=self.step, skills=states)
+        return bodies.SkillList(step=self.step, skills=states)
 
     @locked
     def holds_already(self, act: bodies.Act) -> bool:

@@ -69,9 +69,9 @@ class Service:
         self._wake_if_full()
         return advice
 
-    async def go_on(self, name: str, body: bodies.Turn | bodies.Choice) -> bodies.Advice:
+    async def go_on(self, name: str, body: bodies.TurnRequest | bodies.ChoiceRequest) -> bodies.Advice:
         episode = await self._commits.one(self.ledger.picking_up(name))
-        if isinstance(body, bodies.Turn):
+        if isinstance(body, bodies.TurnRequest):
             episode.turn = max(body.turn - 1, 0)
             ask = Ask([episode], retrieves=False, observation=body.observation)
         else:
@@ -80,7 +80,7 @@ class Service:
         advice: bodies.Advice = (await self._asks.one(ask))[0]
         return advice
 
-    async def report(self, endings: Sequence[tuple[str, bodies.Ending]]) -> Sequence[object]:
+    async def report(self, endings: Sequence[tuple[str, bodies.EpisodeEnding]]) -> Sequence[object]:
         """An error for each that is refused."""
         ledger = self.ledger
         results = await self._commits.all([ledger.reporting(name, ending) for name, ending in endings])

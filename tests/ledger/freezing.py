@@ -104,7 +104,7 @@ def served(run):
                     {"unfinished": "unserved"} if name == "0-1" else graded | {"received": advice.receipt}
                 )
                 if name != "0-0":
-                    ledger.commit_all([ledger.reporting(name, bodies.Ending(**ending))])
+                    ledger.commit_all([ledger.reporting(name, bodies.EpisodeEnding(**ending))])
             ledger.record_transcripts({name: [Turn("We are sorry.", (task,), ())]})
             ledger.close_step()
         with Path("skills/ask-first/SKILL.md").open("a") as edited:

@@ -18,7 +18,7 @@ import pytest
 import sqlalchemy as sa
 import urllib3
 
-from ledger import AsyncClient, Client, Halted, LedgerError
+from ledger import AsyncClient, Client, Halted, LedgerError, skill_section
 from ledger.client import bodies
 from ledger.service.limits import Limits
 from ledger.service.served import ServedLedger
@@ -62,10 +62,9 @@ def test_an_episode_whose_reply_was_lost_is_no_evidence_whoever_reports_it(servi
         episode = serve_one(cut_off, "lost")
         assert (episode.served, episode.prompt) == (False, "")
         eventually(lambda: ended(service.run, "handed_out", "lost"))
-        cut_off.close(timeout=0)
-    assert cut_off.dropped == 1 and 'not recorded: {"id": "lost", "unfinished": "unserved"}' in caplog.text
+    assert not episode.recorded and "did not answer in time" in caplog.text
     with Client(service.url, token=TOKEN, deadline=30) as other:
-        other.report("lost", True)
+        assert other.report("lost", True)
         other.close_step()
     [lost] = ended(service.run, "unfinished", "lost")
     assert (lost.cause, len(lost.assignments)) == ("unserved", 2) and not ended(
@@ -77,22 +76,29 @@ def test_an_episode_whose_reply_was_lost_is_no_evidence_whoever_reports_it(servi
 
 def test_a_refused_outcome_is_logged_and_holds_no_other_up(service, caplog):
     with Client(service.url, token=TOKEN, deadline=30) as client:
-        client.report("never begun", True)
+        assert not client.report("never begun", True)
         with pytest.raises(KeyError), client.playing(client.start_episode("Late.", id="kept/raised")):
             raise KeyError
-        serve_one(client, "kept/won")
+        assert serve_one(client, "kept/won").recorded
+        client.start_episode("Late.", id="kept/open")
+        with client.playing(client.start_episode("Another task.", id="kept/open")) as clash:
+            assert clash.refused
+        client.report("kept/open", True)
         client.close_step()
-    assert client.dropped == 1 and "No ungrouped episode has the id 'never begun'" in caplog.text
+    assert '{"id": "never begun", "success": true}. No ungrouped episode has the id' in caplog.text
     assert [each.cause for each in ended(service.run, "unfinished", "kept")] == ["raised"]
-    assert len(ended(service.run, "finished", "kept")) == 1
+    assert len(ended(service.run, "finished", "kept")) == 2
 
 
 def test_the_async_client_has_the_same_words(service):
     async def serve(client, name):
-        with client.playing(await client.start_episode("Late.", id=name, retrieve=False)) as episode:
+        async with client.playing(await client.start_episode("Late.", id=name, retrieve=False)) as episode:
             [chosen] = await client.chosen_skills([episode], [["ask-first"]])
             prompt = await client.prompt(episode, "The customer waits.")
+            [for_step] = await client.step_skills([episode], ["The customer still waits."])
+            assert prompt == skill_section("step", for_step) and await client.task_skills([episode]) == [[]]
             episode.finish(score=len(chosen) / 2, metrics={"tokens": len(prompt)})
+        assert episode.recorded
         return episode.injected
 
     async def main():
@@ -109,38 +115,55 @@ def test_the_async_client_has_the_same_words(service):
     assert (len(finished), {each.score for each in finished}) == (24, {0, 0.5})
 
 
-def test_outcomes_wait_out_a_kill_and_the_agent_does_not(tmp_path, serve):
+def test_a_call_that_is_cancelled_leaves_no_episode_awaited(service):
+    async def main():
+        starting = asyncio.create_task(client.start_group("Late.", id="cancelled", size=2))
+        await asyncio.sleep(0)
+        starting.cancel()
+
+    client = AsyncClient(service.url, token=TOKEN, deadline=30)
+    asyncio.run(main())
+    eventually(
+        lambda: [each.outcome for each in ended(service.run, "reported", "cancelled")] == ["unserved"] * 2
+    )
+
+
+def test_an_outcome_waits_out_a_restart(tmp_path, serve):
     service = serve(run := stocked(tmp_path / "run"))
-    with Client(service.url, token=TOKEN, deadline=30) as client:
+    with Client(service.url, token=TOKEN, deadline=30, report_deadline=120) as client:
         before = client.start_episode("My parcel is late.", id="before")
         service.process.kill()
         service.process.wait()
-        client.report(before.id, True)
-        assert not serve_one(client, "during").served and not client.flush(0.1)
-        with pytest.raises(Halted, match="cannot be reached"):
-            client.skills()
-        serve(run, "--port", service.port)
+        with ThreadPoolExecutor(1) as pool:
+            reporting = pool.submit(client.report, before.id, True)
+            assert not serve_one(client, "during").served and not reporting.done()
+            with pytest.raises(Halted, match="cannot be reached"):
+                client.skills()
+            serve(run, "--port", service.port)
+            assert reporting.result()
         assert client.start_episode("My parcel is late.", id="before").prompt == before.prompt
         client.close_step()
-    assert [each.episode for each in events(run, "finished")] == ["before"] and not client.dropped
-    assert [(each.episode, each.cause) for each in events(run, "unfinished")] == [("during", "unserved")]
+    assert [each.episode for each in events(run, "finished")] == ["before"]
     assert_verifies(run)
 
 
-def test_a_full_disk_is_waited_out(tmp_path, serve):
+def test_a_full_disk_is_told_to_the_caller_and_holds_it_up_once(tmp_path, serve, monkeypatch, caplog):
     service = serve(run := stocked(tmp_path / "run"), stderr=subprocess.PIPE)
-    with Client(service.url, token=TOKEN, deadline=30) as client:
-        episode = client.start_episode("My parcel is late.", id="before")
+    with Client(service.url, token=TOKEN, deadline=30, report_deadline=0.3) as client:
         process = psutil.Process(service.process.pid)
-        process.rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-        client.report(episode.id, True)
-        assert not serve_one(client, "during").served and not client.flush(0.2)
+        with client.playing(client.start_episode("My parcel is late.", id="before")) as episode:
+            process.rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+            episode.finish(True)
+        assert not episode.recorded and 'did not confirm {"id": "before"' in caplog.text
+        monkeypatch.delattr("ledger.client.client._RETRY_PAUSE")
+        assert not client.record([episode]) and not serve_one(client, "during").served
         assert service.request("/health").status == 200
         process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        eventually(lambda: client.record([episode]))
         client.close_step()
     service.stop()
     assert b"full or failing" in service.process.stderr.read()
-    assert [each.episode for each in events(run, "finished")] == ["before"] and not client.dropped
+    assert [each.episode for each in events(run, "finished")] == ["before"]
     assert_verifies(run)
 
 
@@ -160,7 +183,7 @@ def test_a_second_instance_takes_over_and_outlasts_the_loss_of_its_connections(p
             connection.execute(
                 sa.text(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
             )
-        client.report(episode.id, True)
+        assert client.report(episode.id, True)
         client.close_step()
     assert [each.episode for each in events(run, "finished")] == ["first", "found", "second"]
     assert_verifies(run)
@@ -176,7 +199,7 @@ def test_a_request_that_meets_a_closing_ledger_may_be_sent_again(tmp_path):
     async def main():
         async with service.running():
             ledger.reporting = losing_the_connection
-            return await service.report([("a", bodies.Ending(success=True))])
+            return await service.report([("a", bodies.EpisodeEnding(success=True))])
 
     assert [type(each) for each in asyncio.run(main())] == [Halted]
 
@@ -221,24 +244,29 @@ def test_the_examples_run(tmp_path, serve):
 def test_a_key_in_an_id_stays_out_of_the_log(service, caplog):
     with Client(service.url, token=TOKEN, deadline=30) as client:
         assert not client.start_episode("Late.", id=SECRET).served
-        client.report(SECRET, True)
-    assert client.dropped == 1 and "Zq8vT3xw" not in caplog.text
+        assert not client.report(SECRET, True)
+    assert "did not confirm" in caplog.text and "Zq8vT3xw" not in caplog.text
 
 
-def test_a_thread_is_served_after_the_main_one_has_ended(service):
+def test_a_worker_that_outlives_its_main_thread_and_is_then_killed_loses_nothing(service):
     program = f"""
-import threading
+import os, threading
 from ledger import Client
 
 def serve(client):
     threading.main_thread().join()
-    print(client.start_episode("Late.", id="outliving").served)
-    client.report("outliving", True)
+    client.start_episode("Late.", id="killed/for later")
+    with client.playing(client.start_episode("Late.", id="killed/at once")) as episode:
+        episode.finish(True)
+    os.kill(os.getpid(), 9)
 
 threading.Thread(target=serve, args=[Client("{service.url}", token="{TOKEN}", deadline=30)]).start()
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
-    assert (result.stdout, result.stderr) == ("True\n", "") and ended(service.run, "reported", "outliving")
+    assert (result.returncode, result.stderr) == (-9, "")
+    service.call("/v1/episodes/killed/for later/outcome", {"success": False})
+    service.call("/v1/steps", {})
+    assert [each.success for each in ended(service.run, "finished", "killed")] == [False, True]
 
 
 def test_a_reward_alone_is_refused_and_gives_no_episode_up(service):

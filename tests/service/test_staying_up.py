@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from ledger import Client, Guards, Halted, Ledger, LedgerError, import_bank
+from ledger import Guards, Halted, Ledger, LedgerError, import_bank
 from ledger.client import bodies
 from ledger.service.asks import Ask
 from ledger.service.limits import Limits
@@ -70,17 +70,18 @@ def test_a_full_service_holds_no_more_and_makes_room_when_it_can(run, monkeypatc
 
 
 def test_no_outcome_is_refused_for_a_fault_in_the_ledger(run):
-    with serving_here(run) as service, Client(service.url, token=service.token, deadline=30) as client:
-        client.start_episode("My parcel is late.", id="a")
-        client.flush()
+    with serving_here(run) as service:
+        start(service, "a")
         with Store(run, "operator") as store:
             store.post("{}")
-        client.report("a", True)
-        assert not client.flush(0.1) and start(service, "b") == 503
+        assert (
+            service.request("/v1/episodes/a/outcome", {"success": True}).status == start(service, "b") == 503
+        )
         with database(run) as connection:
             connection.exec_driver_sql("DELETE FROM inbox")
-        client.close_step()
-    assert (library(run).episodes, client.dropped) == (1, 0)
+        service.call("/v1/episodes/a/outcome", {"success": True})
+        service.call("/v1/steps", {})
+    assert library(run).episodes == 1
 
 
 class Failing(WordEmbedder):
