@@ -7,6 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from datasets import Dataset, DatasetDict
 from trl.rewards import think_format_reward
@@ -151,6 +152,8 @@ def test_a_file_that_has_changed_is_read_again():
         (CSV, {"data": "absent.csv"}, "no such file"),
         (CSV, {"data": {"test": "rows.csv"}}, "no split 'train'; it has test"),
         (CSV, {"data": {"train": "rows.csv", "validation": "rows.csv"}, "held_out": 0.1}, "held_out makes"),
+        (CSV, {"data": [ROWS[0] | {"Answer": "7"}]}, "row 1: the key 'answer' occurs twice"),
+        ("prompt,answer\na,\"['a', 'b']\"\n", {"choices": "answer"}, "line 2: answer is a list inside a"),
         (CSV, {"data": 3}, "must give a file or rows"),
         (CSV, {"data": ["a"]}, "row 1: a row must be a dictionary"),
         (CSV, {"data": [{"prompt": [{"role": "assistant", "content": "a"}]}]}, "row 1: the last message"),
@@ -193,6 +196,11 @@ def test_a_process_whose_rows_were_shuffled_does_not_play_another_row_for_a_task
         build(ROWS[::-1]).reset(task)
 
 
+def test_rows_are_kept_by_a_truth_value():
+    rows = [ROWS[0] | {"checked": False}, ROWS[1] | {"checked": True}]
+    assert read(build(rows, only={"checked": [True]})) == ROWS[1:]
+
+
 def test_a_row_has_its_columns_in_any_case_however_they_are_asked_for():
     def reward(reply, row):
         return "Answer" in row and reply == row.get("Answer") == row["ANSWER"] and not row.get("Other")
@@ -206,6 +214,7 @@ def test_a_prompt_reaches_the_policy_as_it_was_written():
     said = [("system", "Be brief."), ("user", "1+1?"), ("assistant", "2"), ("user", "2+2?")]
     chat = [{"role": role, "content": content} for role, content in said]
     opening = started([{"prompt": chat, "answer": "4"}], system="Add.").opening
+    assert started([{"prompt": np.array(chat), "answer": "4"}], system="Add.").opening == opening
     assert (opening.system, opening.goal) == ("Add.\n\nBe brief.", "2+2?")
     assert opening.messages == (Message("user", "1+1?"), Message("assistant", "2"))
 
@@ -246,7 +255,8 @@ def test_a_reward_that_is_no_score_is_an_error(reward, cause):
 def test_choices_are_a_list_a_columns_values_or_each_rows_own():
     assert not hasattr(build(), "legal_replies")
     assert started(choices=["a", "b"]).legal_replies() == ["a", "b"]
-    assert started([ROWS[0] | {"among": [1, 2]}], choices="among").legal_replies() == ["1", "2"]
+    for among in ([1, 2], (1, 2), np.array([1, 2])):
+        assert started([ROWS[0] | {"among": among}], choices="among").legal_replies() == ["1", "2"]
     labels = started(choices="answer")
     assert labels.legal_replies() == ["007", "None"]
     assert [labels.step(each).valid for each in ("<think>Hm.</think> None\n", "maybe")] == [True, False]

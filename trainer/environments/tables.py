@@ -5,7 +5,7 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ledger.common.text import counted
 MAX_FILE_BYTES = 4 * 10**9
 MAX_RECORDS = 1_000_000
 _SEPARATORS = ",\t;|"
+_QUOTED_LIST = re.compile(r"""\[ ?["'].*["'] ?\]""")
 _SPLIT_FILE = re.compile(
     r"(?P<split>[^.].*?)(?P<shard>-\d{5}-of-\d{5}[\w-]*)?\.(?:parquet|(?:jsonl?|ndjson|csv|tsv)(?:\.gz)?)",
     re.IGNORECASE,
@@ -57,6 +58,21 @@ def records(file: Path) -> Iterator[tuple[int, Cells]]:
         raise LedgerError(f"{file} holds no records.")
 
 
+def cells_of(row: object, place: str) -> Cells:
+    """With its keys in lower case."""
+    if not isinstance(row, Mapping):
+        raise LedgerError(f"{place}: a row must be a dictionary, not {type(row).__name__}.")
+    try:
+        return jsonl.unique([(str(key).strip().lower(), cell) for key, cell in row.items()])
+    except ValueError as error:
+        raise LedgerError(f"{place}: {error}.") from None
+
+
+def is_quoted_list(cell: object) -> bool:
+    """Whether it is a list of strings that was saved as one string, as it is in a CSV file."""
+    return isinstance(cell, str) and bool(_QUOTED_LIST.fullmatch(cell.strip()))
+
+
 def _json(file: Path) -> Iterator[tuple[int, Cells]]:
     """One array of objects, or JSON Lines, which the `datasets` library also saves under this name."""
     with file.open("rb") as stream:
@@ -69,9 +85,7 @@ def _json(file: Path) -> Iterator[tuple[int, Cells]]:
     except (ValueError, RecursionError) as error:
         raise LedgerError(f"{file} is not valid JSON: {error}.") from None
     for number, row in enumerate(rows, 1):
-        if not isinstance(row, dict):
-            raise LedgerError(f"{file}, row {number}: a row must be one JSON object.")
-        yield number, {key.strip().lower(): cell for key, cell in row.items()}
+        yield number, cells_of(row, f"{file}, row {number}")
 
 
 def _csv(file: Path) -> Iterator[tuple[int, Cells]]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from ledger import LedgerError, keyed_uniform
@@ -15,6 +16,7 @@ from ledger.common.loading import describe
 from ledger.errors import suggestion
 from trainer.environments.dataset.options import COLUMN, RowOptions
 from trainer.environments.dataset.sources import is_files, rows_of, sources_of, version_of
+from trainer.environments.tables import is_quoted_list
 from trainer.types import Message, Task
 
 TRAIN, HELD_OUT, ONE_FAMILY = "train", "validation", "dataset"
@@ -42,6 +44,8 @@ class DatasetRow(dict[str, Any]):
                 f"there is no column {column!r}, only {', '.join(self)[:300]}.{suggestion(column, self)}"
             )
         cell = self[column]
+        if isinstance(cell, np.ndarray):  # as pandas gives a list
+            cell = cell.tolist()
         if cell in (None, "", []) or (isinstance(cell, float) and math.isnan(cell)):  # NaN is pandas' None
             raise ValueError(f"{column} is empty.")
         return cell
@@ -89,15 +93,14 @@ class Examples:
         )
 
     def digest(self, split: str) -> str:
-        rows = [(name, example.row) for name, example in self.of(split).items()]
-        return _digest(rows)
+        return _digest([(name, example.row) for name, example in self.of(split).items()])
 
     def choices(self, example: DatasetExample) -> list[str]:
         """Those of the options, or the row's own list, or else the column's values in training."""
         if not isinstance(column := self._options.choices, str):
             return column or []
-        cell = example.row[column]
-        return list(map(str, cell)) if isinstance(cell, list) else self._labels
+        cell = example.row.filled(column)
+        return list(map(str, cell)) if isinstance(cell, list | tuple) else self._labels
 
     @cached_property
     def _labels(self) -> list[str]:
@@ -151,8 +154,11 @@ class Examples:
 
     def _task(self, row: DatasetRow, split: str, name: str) -> Task:
         options = self._options
-        if isinstance(options.choices, str):
-            row.filled(options.choices)
+        if isinstance(options.choices, str) and is_quoted_list(row.filled(options.choices)):
+            raise ValueError(
+                f"{options.choices} is a list inside a string. Give each row's choices as a list, "
+                "in JSON Lines or Parquet."
+            )
         family = str(row.filled(options.family)) if options.family else ONE_FAMILY
         return Task(id=f"{split}/{row.filled(options.id) if options.id else name}", family=family)
 

@@ -19,7 +19,7 @@ class RowOptions(Strict):
     family: str | None = Field(default=None, min_length=1)
     id: str | None = Field(default=None, min_length=1)
     choices: str | list[str] | None = Field(default=None, min_length=1)
-    only: dict[str, list[str | int]] = {}
+    only: dict[str, list[str | int | bool]] = {}
     held_out: float = Field(default=0.0, ge=0, lt=1)
 
     @field_validator("prompt")

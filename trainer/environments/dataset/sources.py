@@ -9,7 +9,7 @@ from typing import Any
 from ledger import LedgerError
 from ledger.common.loading import resolve
 from ledger.common.validation import expanded
-from trainer.environments.tables import MAX_RECORDS, Cells, check_size, records, splits_in
+from trainer.environments.tables import MAX_RECORDS, Cells, cells_of, check_size, records, splits_in
 
 SplitSource = tuple[Path, ...] | Iterable[Mapping[str, Any]]
 """One split's files, or its rows."""
@@ -49,11 +49,9 @@ def rows_of(split: str, source: SplitSource) -> Iterator[tuple[str, Cells]]:
             yield from ((f"{row}, {unit} {line}", record) for line, record in records(row))
             continue
         place = f"The split {split!r}, row {number}"
-        if not isinstance(row, Mapping):
-            raise LedgerError(f"{place}: a row must be a dictionary, not {type(row).__name__}.")
         if number > MAX_RECORDS:
             raise LedgerError(f"{place}: the split is over the limit of {MAX_RECORDS:,} rows.")
-        yield place, {str(column).lower(): cell for column, cell in row.items()}
+        yield place, cells_of(row, place)
 
 
 def _imported(data: Any) -> Any:

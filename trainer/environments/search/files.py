@@ -1,6 +1,8 @@
-"""The user's questions and passages, with the fields of FlashRAG and Search-R1."""
+"""The user's questions and passages, with the fields of FlashRAG and Search-R1.
 
-import re
+Multiple-choice sets, whose answers are indices into a list, are not understood.
+"""
+
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -13,13 +15,11 @@ from ledger.common import jsonl
 from ledger.core.events import Name
 from ledger.errors import suggestion
 from trainer.environments.search.text import one_line
-from trainer.environments.tables import records, splits_in
+from trainer.environments.tables import is_quoted_list, records, splits_in
 
 MAX_QUESTION_LENGTH = 2_000
 MAX_PASSAGE_LENGTH = 20_000
 MAX_ANSWERS = 1_000
-
-_QUOTED_LIST = re.compile(r"""\[ ?["'].*["'] ?\]""")
 
 _Text = Annotated[
     str,
@@ -51,7 +51,7 @@ class QuestionRecord(_SearchRecord):
         for answer in answers:
             if isinstance(answer, float | bool):
                 raise ValueError(f"put the answer {answer} in quotes, as the policy should write it")
-            if isinstance(answer, str) and _QUOTED_LIST.fullmatch(answer.strip()):
+            if is_quoted_list(answer):
                 raise ValueError("this is a list inside a string. Write it as a JSON list")
         if not (answers := [answer for answer in answers if str(answer).strip()]):
             raise ValueError("there is no answer")
