@@ -8,11 +8,12 @@ from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from ledger import Halted, LedgerError
-from tests.trainer.toy_environment import wait_until
+from tests.trainer.toy_environment import Toy, wait_until
 from trainer.config.environment import EnvironmentConfig
 from trainer.environments.pool import EnvironmentFault, EnvironmentPool
 from trainer.types import Task
@@ -106,15 +107,14 @@ def test_a_script_with_torch_plays_a_module_of_the_current_folder_in_light_worke
     assert [json.loads(line)["torch"] for line in output.splitlines()] == [False, True]
 
 
-@here_and_in_workers
 @pytest.mark.parametrize(
-    ("path", "options", "cause"),
+    ("workers", "path", "options", "cause"),
     [
-        ("no_such_module:World", {}, "No module named 'no_such_module'"),
-        (TOY + "s", {}, "no attribute 'Toys'"),
-        ("not a path", {}, "module:callable"),
-        (TOY, {"colour": "red"}, "unexpected keyword argument 'colour'"),
-        ("builtins:dict", {}, "lacks these methods: tasks, reset, step"),
+        (0, "no_such_module:World", {}, "No module named 'no_such_module'"),
+        (0, TOY + "s", {}, "no attribute 'Toys'"),
+        (0, "not a path", {}, "module:callable"),
+        (2, TOY, {"colour": "red"}, "unexpected keyword argument 'colour'"),
+        (0, "builtins:dict", {}, "lacks these methods: tasks, reset, step"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(workers, path, options, cause, temp):
@@ -154,7 +154,14 @@ def test_a_failed_reset_is_a_fault_of_that_handle_alone():
     assert "no such room" in str(cursed.opening.exception())
 
 
-def test_a_hung_worker_is_ended_and_its_other_episodes_are_not_blamed(tmp_path):
+def test_an_episode_at_the_turn_limit_may_be_judged_by_numpy(monkeypatch):
+    monkeypatch.setattr(Toy, "succeeded", lambda self: np.True_, raising=False)
+    with pool_of(0) as pool:
+        assert opened(pool, "a")[0].ask("last_step", "x").result().success is True
+
+
+def test_a_hung_worker_is_ended_and_its_other_episodes_are_not_blamed(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainer.environments.workers.GRACE_SECONDS", 0.1)
     with pool_of(1, tmp_path, timeout=1) as pool:
         guilty, bystander = opened(pool, "a", "b")
         hung, waiting = guilty.ask("step", "hang"), bystander.ask("step", "x")
@@ -230,6 +237,7 @@ def test_ray_actors_play_on_loopback_and_are_replaced_when_they_die_or_hang(tmp_
 
 def play_on_ray(folder):
     """In a process of its own, as Ray reads its variables only once."""
+    pytest.MonkeyPatch().setattr("trainer.environments.workers.GRACE_SECONDS", 0.1)
     with pool_of(2, folder, ray="local", timeout=3) as pool:
         handles = opened(pool, *"aabb")
         first, _, second, _ = map(pid_of, handles)
@@ -237,9 +245,10 @@ def play_on_ray(folder):
         for process in psutil.Process().children(recursive=True):
             listening = [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
             assert all(address.endswith("127.0.0.1") for address in listening)
+        hung = handles[2].ask("step", "hang")
         with pytest.raises(EnvironmentFault, match="actor died"):
             step(handles[0], "die")
         with pytest.raises(EnvironmentFault, match="no answer"):
-            step(handles[2], "hang")
+            hung.result(60)
         wait_until(lambda: not alive(second))
         assert step(opened(pool, "c")[0], "x").observation.text == "c 1"

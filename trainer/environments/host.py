@@ -8,6 +8,7 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any, Literal, TypeVar
 
+import numpy as np
 from pydantic import JsonValue, TypeAdapter
 
 from ledger import LedgerError, SkillText
@@ -93,7 +94,8 @@ class Host:
                 last = _checked(environment.step(call.argument), Transition)
                 if last.done or not hasattr(environment, "succeeded"):
                     return last
-                return replace(last, success=_checked(environment.succeeded(), bool))
+                won = environment.succeeded()
+                return replace(last, success=_checked(bool(won) if isinstance(won, np.bool_) else won, bool))
             case "planned_reply":
                 return _checked(environment.planned_reply(), str)
             case "legal_replies":
