@@ -496,6 +496,11 @@ def test_data_is_downloaded_once_and_only_kept_whole(hollow, capsys):
     assert hollow.has_data()
 
 
+def test_an_unknown_home_folder_is_refused():
+    refused = cli("trainer", "install-appworld", "--root", "~no-such-user/appworld")
+    assert refused.status == 2 and "home folder that is not known" in refused.err
+
+
 def test_a_users_own_data_folder_is_never_replaced(hollow, capsys):
     (hollow.data / "base_dbs").rmdir()
     assert install(hollow) == 2

@@ -1,4 +1,4 @@
-"""A `Host` in a process of its own: the parent's handle, and the process's main loop."""
+"""A `Host` in a process of its own: the parent's handle, and the process's main loop. It needs POSIX."""
 
 import math
 import os

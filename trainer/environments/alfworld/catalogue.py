@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ledger import LedgerError
+from ledger.common.validation import expanded
 from ledger.errors import suggestion
 from trainer.types import Task
 
@@ -43,7 +44,7 @@ class Survey:
 class Catalogue:
     def __init__(self, data: str | os.PathLike[str] | None = None) -> None:
         data = data or os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld"
-        self.folder = Path(data).expanduser().absolute()
+        self.folder = expanded(data).absolute()
         self._splits = self.folder / "json_2.1.1"
         if not self._splits.is_dir():
             raise LedgerError(f"There are no ALFWorld games in {self._splits}. {DOWNLOAD}")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, validate_call
 
+from ledger.common.validation import expanded
 from trainer.environments.appworld.react import BUILT_IN_PROMPT, PromptTemplate, read_code
 from trainer.environments.appworld.root import Root
 from trainer.environments.appworld.sandbox import sandbox_command
@@ -19,7 +20,7 @@ RUNAWAY = "The code went on after its time limit, so the shell was ended and the
 
 
 _judge = cache(Server)
-"""One for all the episodes of a process, as each server is large and slow to start."""
+"""A process's episodes share one judge, as each server is large and slow to start."""
 _PLAYED_WITH = ("specs.json", "dbs/*")
 
 
@@ -39,7 +40,7 @@ class AppWorld:
         self._root = Root(root)
         self._root.check()
         self._prompt = PromptTemplate(
-            prompt.expanduser() if prompt else self._root.official_prompt() or BUILT_IN_PROMPT
+            expanded(prompt) if prompt else self._root.official_prompt() or BUILT_IN_PROMPT
         )
         self._max_output_bytes, self._code_seconds = max_output_bytes, code_seconds
         sandbox = tuple(sandbox_command(self._root, SCRIPT)) if confinement == "bubblewrap" else ()

@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from ledger import LedgerError
+from ledger.common.validation import expanded
 from ledger.errors import suggestion
 from trainer.types import Task
 
@@ -22,9 +23,7 @@ _TASK_LINE = re.compile(r"(?P<id>(?P<scenario>[A-Za-z0-9]+)_\d+)(:.*)?")
 
 class Root:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = (
-            Path(path or os.environ.get("APPWORLD_ROOT") or "~/.cache/appworld").expanduser().absolute()
-        )
+        self.path = expanded(path or os.environ.get("APPWORLD_ROOT") or "~/.cache/appworld").absolute()
         self.venv = self.path / "skill-ledger-venv"
         self.python = self.venv / "bin" / "python"
         self.stamp = self.venv / "installed.txt"

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from ledger import DEFAULT_EMBEDDER
 from ledger.common.openai_client import plain_url
+from ledger.common.validation import Strict, expanded
 
-_Path = Annotated[Path, AfterValidator(Path.expanduser)]
+_Path = Annotated[Path, AfterValidator(expanded)]
 
 
 class CorpusSpec(NamedTuple):
@@ -21,9 +22,7 @@ class CorpusSpec(NamedTuple):
     cache: Path | None
 
 
-class SearchOptions(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class SearchOptions(Strict):
     questions: _Path | dict[str, _Path]
     corpus: _Path | None = None
     server: Annotated[str, AfterValidator(plain_url)] | None = None

@@ -1,4 +1,7 @@
-"""A client of Search-R1's retrieval server, which can hold an index far larger than one of ours."""
+"""A client of Search-R1's retrieval server, which can hold an index far larger than one of ours.
+
+A worker makes one request at a time, so it takes several `environment.workers` to keep a server busy.
+"""
 
 from functools import cache
 

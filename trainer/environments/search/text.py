@@ -36,6 +36,9 @@ def one_line(text: str) -> str:
 
 
 def inert(text: str, length: int | None = None) -> str:
-    """One line without tags, so that it can neither end its own part of a prompt nor start another."""
+    """One line without tags, so that it can neither end its own part of a prompt nor start another.
+
+    Its words can still mislead a model.
+    """
     text = _TAG.sub(r"[\1]", one_line(text))
     return f"{text[:length]}…" if length and len(text) > length else text
