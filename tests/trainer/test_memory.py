@@ -103,6 +103,12 @@ def test_more_ranks_need_no_more_host_memory_for_weights(size):
     assert [round(host_needs(config, size, ranks, on_gpu=True) / 1e9) for ranks in (2, 8)] == [56, 104]
 
 
+def test_appworld_needs_host_memory_for_a_server_for_each_live_episode(size):
+    few, many = (load_config("appworld", [f"grpo.tasks_per_step={tasks}"]) for tasks in (1, 11))
+    more = host_needs(many, size, 1, on_gpu=True) - host_needs(few, size, 1, on_gpu=True)
+    assert round(more / 1e9) == 24
+
+
 def is_mapped(model, file):
     maps = [line.split()[0] for line in Path("/proc/self/maps").read_text().splitlines() if str(file) in line]
     spans = [range(*(int(end, 16) for end in span.split("-"))) for span in maps]

@@ -19,13 +19,13 @@ from trainer.models.policy import prepare_torch, starting_model
 from trainer.models.prompts import encode_message
 from trainer.preflight.findings import CheckFinding, judged
 from trainer.runtime.ranks import Ranks
-from trainer.types import Group, Observation, Opening, Rollout, TokenTurn, Trajectory
+from trainer.types import Group, Opening, Rollout, TokenTurn, Trajectory
 
 _EPISODES = 8
 # Not 1, at which raw log-probabilities would pass for the sampling ones, nor less, at which a policy that is
 # sure of itself gives one reply whatever the seed.
 _TEMPERATURE = 2.0
-_TOLERANCE = 0.05  # the mean gap between log-probabilities that bf16 may explain
+BF16_GAP = 0.05  # the mean gap between log-probabilities that bf16 may explain
 _MARGIN = 10  # the policy is updated until it has moved this many times as far as rounding explains
 _MAX_UPDATES = 16
 _BLOCK = 128  # vLLM caches whole blocks only: of 16 tokens on CUDA, and of this many on a CPU
@@ -55,7 +55,7 @@ def _long_prompt(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     return tokens
 
 
-def _distance(these: Sequence[float], those: Sequence[float]) -> float:
+def mean_gap(these: Sequence[float], those: Sequence[float]) -> float:
     return fmean(abs(this - that) for this, that in zip(these, those, strict=True))
 
 
@@ -79,10 +79,10 @@ def _findings(trainer: EpisodeGRPOTrainer, prompt: list[int]) -> Iterator[CheckF
     yield judged("seeds", same and replies > 1, detail)
 
     gap, _ = _gaps(trainer, turns)
-    detail = f"They are {gap:.2g} from the policy's on average; the limit is {_TOLERANCE}."
-    yield judged("log-probabilities", gap < _TOLERANCE, detail)
+    detail = f"They are {gap:.2g} from the policy's on average; the limit is {BF16_GAP}."
+    yield judged("log-probabilities", gap < BF16_GAP, detail)
 
-    updates = counted(_update_until_moved(trainer, turns, _MARGIN * min(_TOLERANCE, gap)), "update")
+    updates = counted(_update_until_moved(trainer, turns, _MARGIN * min(BF16_GAP, gap)), "update")
     fresh, stale = _gaps(trainer, sample(*range(_EPISODES)))
     detail = f"After {updates} they are {fresh:.2g} from the new policy's, {stale:.2g} from the old one's."
     yield judged("weights", fresh < stale / 4, detail)
@@ -93,7 +93,7 @@ def _update_until_moved(trainer: EpisodeGRPOTrainer, turns: Sequence[TokenTurn],
     ranked = sorted(turns, key=lambda turn: sum(turn.logprobs or []))
     for updates in range(1, _MAX_UPDATES + 1):
         trainer.update([made_up_group(ranked, range(0, -len(ranked), -1))])
-        if _distance(*trainer.log_probabilities(turns)) >= distance:
+        if mean_gap(*trainer.log_probabilities(turns)) >= distance:
             return updates
     return _MAX_UPDATES
 
@@ -102,13 +102,10 @@ def _gaps(trainer: EpisodeGRPOTrainer, turns: Sequence[TokenTurn]) -> tuple[floa
     """From vLLM's log-probabilities to the policy's, and to the starting policy's."""
     sampled = [each for turn in turns for each in turn.logprobs or []]
     now, at_first = trainer.log_probabilities(turns)
-    return _distance(sampled, now), _distance(sampled, at_first)
+    return mean_gap(sampled, now), mean_gap(sampled, at_first)
 
 
 def made_up_group(turns: Sequence[TokenTurn], rewards: Iterable[float]) -> Group:
     """Episodes of one turn each, which no environment has seen."""
-    episode, nothing = (
-        Episode("check", 1, "check", "", None, None),
-        Trajectory(Opening("", "", Observation("")), ()),
-    )
+    episode, nothing = Episode("check", 1, "check", "", None, None), Trajectory(Opening("", ""), ())
     return [Rollout(episode, nothing, [turn], reward) for turn, reward in zip(turns, rewards, strict=True)]

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import psutil
+
 from ledger import LedgerError
 from trainer.config import Config
 from trainer.preflight.gpu_memory import TRAINED_BYTES, gigabytes
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from trainer.preflight.model_size import ModelSize
 
 # Allowances for a process with its libraries, and without the policy.
-_GPU_RANK, _CPU_RANK, _WORKER = 4e9, 1e9, 0.5e9
+_GPU_RANK, _CPU_RANK, _WORKER, _APPWORLD_SERVER = 4e9, 1e9, 0.5e9, 0.3e9
 _CGROUP_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # of versions 2 and 1
 
 
@@ -21,6 +23,7 @@ def host_needs(config: Config, model: "ModelSize", ranks: int, on_gpu: bool) -> 
     """One rank trains without FSDP, and several with it."""
     workers = 0 if config.environment.ray else config.environment.workers
     processes = ranks * ((_GPU_RANK if on_gpu else _CPU_RANK) + workers * _WORKER)
+    processes += _appworld_servers(config) * _APPWORLD_SERVER
     if not on_gpu:
         reference = model.parameters if config.grpo.kl_weight and not config.lora else 0
         frozen = model.parameters - (0 if config.lora else model.trained_parameters)
@@ -32,8 +35,7 @@ def host_needs(config: Config, model: "ModelSize", ranks: int, on_gpu: bool) -> 
 
 def memory_limit(root: Path = Path("/")) -> tuple[int, str]:
     """The tightest limit in bytes, and who sets it."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = [(physical, "this machine has")]
+    limits = [(psutil.virtual_memory().total, "this machine has")]
     limits += [(limit, "SLURM grants this job") for limit in _slurm_limits()]
     limits += [(limit, "this process's cgroup allows") for limit in _cgroup_limits(root)]
     return min(limits, key=lambda each: each[0])
@@ -44,8 +46,16 @@ def require_host_memory(config: Config, model: "ModelSize", ranks: int, on_gpu: 
     who = "One process needs" if ranks == 1 else f"{ranks} processes need"
     detail = f"{who} about {gigabytes(needed)}, and {source} {gigabytes(limit)}."
     if needed > limit:
-        raise LedgerError(f"{detail} Ask for more (sbatch --mem=0), or lower environment.workers.")
+        key = "grpo.tasks_per_step" if _appworld_servers(config) else "environment.workers"
+        raise LedgerError(f"{detail} Ask for more (sbatch --mem=0), or lower {key}.")
     return detail
+
+
+def _appworld_servers(config: Config) -> int:
+    """Each live episode has one. Under Ray they may be on other machines."""
+    if config.environment.name != "appworld" or config.environment.ray:
+        return 0
+    return config.grpo.tasks_per_step * config.grpo.group_size
 
 
 def _slurm_limits() -> Iterator[int]:

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+import psutil
+
 from ledger import LedgerError
 from ledger.common.loading import describe
 from trainer.preflight.findings import CheckFinding
@@ -78,8 +80,6 @@ def serve(part: str, probe: Callable[[Path], Iterable[CheckFinding]]) -> None:
 
 def _kill_with_descendants(pid: int) -> None:
     """Not by process group: torch's launcher gives each rank a session of its own."""
-    import psutil
-
     process = psutil.Process(pid)
     family = [process, *process.children(recursive=True)]
     for member in family:

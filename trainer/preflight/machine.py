@@ -9,6 +9,8 @@ from collections import Counter
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
+import psutil
+
 from ledger import scrubbed
 
 _PACKAGES = ("skill-ledger", "torch", "transformers", "trl", "accelerate", "peft", "triton", "vllm")
@@ -24,7 +26,7 @@ def installed(package: str) -> str | None:
 
 def machine_facts() -> dict[str, str]:
     """It imports no torch, which may be what crashes."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = psutil.virtual_memory().total
     return {
         "system": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {memory / 1e9:,.0f} GB",
         **_gpu_facts(),

@@ -14,7 +14,7 @@ from trainer.config import load_config
 from trainer.grpo import EpisodeGRPOTrainer
 from trainer.models.policy import load_tokenizer, prepare_torch
 from trainer.models.sharding import layers_of
-from trainer.preflight.check_vllm import made_up_group
+from trainer.preflight.check_vllm import BF16_GAP, made_up_group, mean_gap
 from trainer.preflight.findings import CheckFinding, judged
 from trainer.preflight.isolation import serve
 from trainer.preflight.probes.weights import flat, resumed_alike, saved_weights
@@ -24,7 +24,6 @@ from trainer.runtime.ranks import Ranks
 from trainer.types import TokenTurn
 
 _STEPS, _SAVED_STEP, _LAYERS = 4, 2, 3
-_ROUNDING = 0.05  # the mean gap between log-probabilities that bf16 may explain
 _TURNS = [TokenTurn(list(range(5, 20 + 3 * row)), [6 + row, 20 + row]) for row in range(8)]
 _WON = _TURNS[::2]
 # The small budget makes several batches for each rank.
@@ -53,13 +52,13 @@ def probe(folder: Path) -> Iterator[CheckFinding]:
     policy, reference = trainer.log_probabilities(_WON)
     yield _sharding("fsdp policy", trainer.model, ranks)
     yield _sharding("fsdp reference", trainer.ref_model, ranks)
-    drift = fmean(abs(a - b) for a, b in zip(reference, _unsharded_log_probabilities(start), strict=True))
+    drift = mean_gap(reference, _unsharded_log_probabilities(start))
     gain = fmean(policy) - fmean(reference)
     yield judged(
         "fsdp update",
-        drift < _ROUNDING < gain,
+        drift < BF16_GAP < gain,
         f"The rewarded tokens' log-probabilities rose by {gain:.2g}, and the reference's are {drift:.2g} "
-        f"from the unsharded model's. Rounding explains {_ROUNDING}.",
+        f"from the unsharded model's. Rounding explains {BF16_GAP}.",
     )
     whole = torch.equal(saved_weights(checkpoint), at_checkpoint)
     yield judged(
