@@ -1,7 +1,9 @@
 """Writes tasks of our own, on AppWorld's real apps, to $APPWORLD_ROOT/data. Run it with AppWorld's Python."""
 
+import gc
 import json
 import os
+import sqlite3
 from pathlib import Path
 
 from appworld.apps import get_all_apps
@@ -52,11 +54,20 @@ def write_world():
     manuals = json.loads(json.dumps(ApiDocCollection.build(tuple(get_all_apps(skip_admin=True)))))
     for app, pages in manuals.items():
         for page in pages.values():
-            world.api_docs.ApiDoc.create(
-                app_name_=app, **{key: page[key] for key in page.keys() - {"app_name"}}
-            ).save()
             page["canary_string"] = ""
         write(DATA / "api_docs" / "standard" / f"{app}.json", pages)
+    write_api_table(page for pages in manuals.values() for page in pages.values())
+
+
+def write_api_table(pages):
+    """AppWorld's own models take seconds to save these rows one by one."""
+    columns = ("app_name", "api_name", "path", "method", "description", "parameters", "response_schemas")
+    rows = [
+        [page[key] for key in columns[:5]] + [json.dumps(page[key]) for key in columns[5:]] for page in pages
+    ]
+    with sqlite3.connect(DATA / "base_dbs" / "api_docs.db") as database:
+        names = ", ".join(["app_name_", *columns[1:]])
+        database.executemany(f"INSERT INTO api_docs ({names}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def write_task(name, instruction, *, titles=(), answer=None, ending=""):
@@ -86,6 +97,7 @@ def write_task(name, instruction, *, titles=(), answer=None, ending=""):
         write(folder / file, content)
 
 
+gc.disable()  # The process is short, and collecting would slow it.
 write_world()
 write_task("note_1", "Start a note called Seeds.", titles=["Seeds"])
 write_task("note_2", "Start a note called Tools.", titles=["Tools"])
