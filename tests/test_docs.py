@@ -46,7 +46,7 @@ def test_the_example_config_loads_and_every_key_is_documented(tmp_path):
     assert undocumented(Config) == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -72,5 +72,6 @@ def test_an_install_holds_every_file_of_the_source():
     built = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
     files = [file for top in ("ledger", "replay", "trainer") for file in (ROOT / top).rglob("*.*")]
     files = [file.relative_to(ROOT) for file in files if file.suffix != ".pyc"]
-    assert {".".join(file.parent.parts) for file in files} <= set(built["packages"])
+    migrations = {"ledger.migrations", "ledger.migrations.versions"}
+    assert {".".join(file.parent.parts) for file in files} | migrations == set(built["packages"])
     assert [file for file in files if not any(map(file.match, ["*.py", *built["package-data"]["*"]]))] == []
