@@ -9,12 +9,13 @@ from ledger.common import console
 from ledger.common.validation import Strict, expanded, validated
 from ledger.errors import LedgerError
 from ledger.storage.location import locate
+from ledger.trial.kept_folder import require_replaceable, write_kept
 from ledger.trial.plan import TrialOptions, plan
 from ledger.trial.progress import to_stderr
 from ledger.trial.results import TrialResults
 from ledger.trial.schedule import run_trial
 from ledger.trial.shell import ShellOptions, shell_agent
-from ledger.trial.skills import read_skills, require_replaceable, write_kept
+from ledger.trial.skills import read_skills
 from ledger.trial.tasks import read_tasks
 from ledger.trial.text import plan_as_text, results_as_markdown, results_as_text
 

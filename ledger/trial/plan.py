@@ -9,7 +9,7 @@ from ledger.common.validation import Strict
 from ledger.core.verdicts import Moments
 from ledger.trial.analysis import claim_on, tasks_to_show
 from ledger.trial.design import PER_RUN, most_drawn
-from ledger.trial.skills import Skills
+from ledger.trial.skills import MAX_SKILLS, Skills
 
 CONFIRMATION_SHARE = 0.1
 MAX_RUNS = 1_000_000
@@ -24,7 +24,7 @@ class TrialOptions(Strict):
     max_runs: int = Field(default=200, ge=2, le=MAX_RUNS)
     max_minutes: float | None = Field(default=None, gt=0)
     max_cost: float | None = Field(default=None, gt=0)
-    per_run: int = Field(default=PER_RUN, ge=1)
+    per_run: int = Field(default=PER_RUN, ge=1, le=MAX_SKILLS)
     seed: int = Field(default=0, ge=0)
 
 

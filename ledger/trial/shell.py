@@ -43,9 +43,11 @@ class ShellOptions(Strict):
 
     @field_validator("agent", "grade")
     @classmethod
-    def _is_not_empty(cls, command: str | None) -> str | None:
+    def _is_usable(cls, command: str | None) -> str | None:
         if command is not None and not command.strip():
             raise ValueError("is empty")
+        if command and re.search("[\ud800-\udfff]", command):
+            raise ValueError("is not UTF-8 text")
         return command
 
 
@@ -136,7 +138,7 @@ class ShellAgent:
 
 @contextmanager
 def shell_agent(options: ShellOptions, hidden: Sequence[Path]) -> Iterator[ShellAgent]:
-    """`hidden` are left out of a task's files. Runs that are still under way at the end are killed."""
+    """`hidden` are left out of a task's files, as are sockets and pipes. The end kills all runs under way."""
     if os.name != "posix":
         raise LedgerError("A trial needs a POSIX shell. On Windows, run it in WSL.")
     stopping = Event()
@@ -149,7 +151,8 @@ def shell_agent(options: ShellOptions, hidden: Sequence[Path]) -> Iterator[Shell
 
 def _prepare(folder: Path, job: Job, hidden: set[Path]) -> tuple[Path, Path, Path]:
     def left_out(source: str, names: list[str]) -> list[str]:
-        return [name for name in names if Path(source, name) in hidden]
+        paths = (Path(source, name) for name in names)
+        return [each.name for each in paths if each in hidden or each.is_socket() or each.is_fifo()]
 
     work, skills, prompt, files = folder / "work", folder / "skills", folder / "prompt", job.task.files
     work.mkdir()

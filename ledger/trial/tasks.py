@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -58,7 +59,11 @@ def _task(fields: dict[str, Any], path: Path, line: int) -> Task:
     if isinstance(prompt := fields.get("prompt"), str) and prompt.isspace():
         raise jsonl.line_error(path, line, "the prompt is empty.")
     task = jsonl.record(Task, fields, path, line)
-    if task.files and not (path.parent / task.files).exists():
+    try:
+        task.model_dump_json()
+    except ValueError:
+        raise jsonl.line_error(path, line, "a text holds half a character, such as \\ud83d alone.") from None
+    if task.files and not os.path.exists(path.parent / task.files):  # noqa: PTH110, as it never raises
         raise jsonl.line_error(path, line, f"files: there is no {path.parent / task.files}.")
     return task.model_copy(update={"files": task.files and (path.parent / task.files).resolve()})
 

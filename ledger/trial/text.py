@@ -29,7 +29,7 @@ _VERBS: dict[Finding, tuple[str, str]] = {
     "undecided": ("is undecided", "are undecided"),
 }
 _MEANING = (
-    "An effect is in points out of 100, averaged over the tasks and the other skills that were present. "
+    "An effect is in points out of 100, averaged over the tasks and the other skills that were present.\n"
     "A figure after ± is one standard error."
 )
 
@@ -73,7 +73,7 @@ def results_as_text(results: TrialResults) -> str:
     paragraphs = [
         "\n".join(map(printable, [_tally(results), *_answer(results)])),
         table(header, rows),
-        _MEANING.replace(". ", ".\n"),
+        _MEANING,
         "\n".join(map(printable, _remarks(results))),
         _spent(results),
     ]
@@ -177,10 +177,10 @@ def _confirmed(results: TrialResults) -> Iterator[str]:
 
     if not (confirmation := results.confirmation):
         yield "The set to keep has not been tried on fresh runs."
-        if results.plan:
+        if results.plan and results.plan.confirmation_runs:
             yield "The runs in reserve for that were too few to reach a verdict, so they were not spent."
-            if results.plan.max_runs < (enough := budget_to_confirm(0.3)):
-                yield f"With --max-runs {enough}, they could show a steady gain of 30 points."
+        if results.plan and results.plan.max_runs < (enough := budget_to_confirm(0.3)):
+            yield f"With --max-runs {enough}, fresh runs could show a steady gain of 30 points."
         return
     yield f"The set to keep was tried on {counted(confirmation.runs, 'fresh run')}."
     if confirmation.against_all:

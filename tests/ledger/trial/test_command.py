@@ -42,6 +42,7 @@ def test_tasks_are_read_as_people_save_them(name, content):
         ("t.jsonl", '{"id": "a"}', "line 1: prompt is missing"),
         ("t.jsonl", '{"id": "a", "promt": "x"}', "Did you mean 'prompt'"),
         ("t.jsonl", '{"id": "a", "prompt": "x", "files": "gone"}', "line 1: files: there is no gone"),
+        ("t.jsonl", '{"id": "a", "prompt": "x", "answer": "\\ud83d"}', "line 1: a text holds half a"),
         ("t.csv", "id,prompt\na,x\n\na,y", "line 4: the id 'a' was already used in line 2"),
         ("t.csv", "id,prompt\na,x, and y", "line 2: the row has more cells"),
         ("t.csv", 'id,prompt\na,"x\nb,y', "line 2: this is not CSV"),
@@ -59,6 +60,9 @@ def test_a_bad_task_is_named_with_its_line(name, content, cause):
     [
         (["--max-runs", 1], "--max-runs: input should be greater than or equal to 2"),
         (["--agent", " "], "--agent: is empty"),
+        (["--agent", "true \udcff"], "--agent: is not UTF-8 text"),
+        (["--per-run", 10**400], "--per-run: input should be less than or equal to 1000"),
+        (["--keep", "tasks.jsonl/best"], "is no folder that you can write to"),
         (["--keep", "skills/best"], "overlap"),
         (["--keep", "run"], "overlap"),
         (["--keep", "notes"], "holds other files"),

@@ -89,7 +89,7 @@ def test_a_larger_budget_goes_on_and_a_confirmation_is_made_only_if_its_tenth_ca
         return sum(each.group.startswith("c") for each in events("run", "finished")), results_as_text(results)
 
     runs, said = confirming(239)
-    assert runs == 0 and "With --max-runs 570, they could show a steady gain of 30 points." in said
+    assert runs == 0 and "With --max-runs 570, fresh runs could show a steady gain of 30 points." in said
     assert said.startswith("Of 2 skills, 1 helps and 1 harms.\nKeep 1 of 2 skills: good.\nDrop 1: bad.\n\n")
     assert [confirming(max_runs)[0] for max_runs in (240, 240, 20, 270)] == [24, 24, 24, 27]
     assert "against 60% with all the skills: +40.0 points" in (said := confirming(570)[1])

@@ -184,4 +184,5 @@ def test_a_link_in_a_task_s_files_works_and_does_not_lead_back_to_them():
 def test_a_repository_as_a_task_s_files_comes_without_the_skills_the_answers_and_the_ledger():
     write_inputs("one", tasks=[{"id": "a", "prompt": "Look around.", "files": "."}])
     Path("code.py").touch()
+    os.mkfifo("daemon.pipe")
     assert [each["turns"][0]["reply"] for each in episodes("ls -A")] == ["code.py\n"] * 2
