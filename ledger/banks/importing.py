@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from os import PathLike
+from typing import Any
 
 from ledger.banks.accounts import Imported, account_of
 from ledger.banks.entries import Bank, shortened
@@ -32,7 +33,7 @@ _ANY_TEXT = ["Any text loads the embedder."]
 
 def import_bank(
     run: Run,
-    path: str | PathLike[str],
+    path: str | PathLike[str] | Bank,
     *,
     embedder: Embedder | str | None = None,
     guards: Guards = BUILT_IN_ONLY,
@@ -48,32 +49,38 @@ def import_bank(
     The embedder is by default the run's, where this machine has it. `allow` takes places of findings from an
     earlier account. With `trial`, an edit is tried against its old version.
     """
-    bank = read_bank(path).with_options(trial=trial)
-    return _bring_in(run, bank, request_for(bank, author, reason, revises, allow), embedder, guards, dry_run)
+    bank = (path if isinstance(path, Bank) else read_bank(path)).with_options(trial=trial)
+    request = request_for(bank, author, reason, revises, allow)
+    if dry_run:
+        return _foretell(run, bank, request, guards)
+    _require_possible(request, library := _library_of(run))
+    # A new run's terms bind nothing: the first step that has episodes does.
+    start = library.run or ev.RunStarted(
+        rules=DEFAULT_RULES, settings=Settings(), seed=0, embedder=None, config={}, notes={}
+    )
+    model = _loaded(embedder, start)
+    if model and model.name != start.embedder:
+        settings = start.settings.model_copy(update={"min_similarity": None})
+        start = start.model_copy(update={"embedder": model.name, "settings": settings})
+    with suppress(WriterBusy), Writer(run, None if start == library.run else start, model, guards) as writer:
+        if not writer.has_groups:
+            if writer.inbox.has_requests():
+                writer.take_inbox()
+            return Import(bank, request, writer).write()
+    return _post(run, bank, request, guards)
 
 
 def sync_folder(
-    run: Run,
-    folder: str | PathLike[str],
-    *,
-    embedder: Embedder | str | None = None,
-    guards: Guards = BUILT_IN_ONLY,
-    author: str | None = None,
-    reason: str | None = None,
-    revises: Mapping[str, str] | None = None,
-    allow: Collection[str] = (),
-    trial: bool = False,
-    dry_run: bool = False,
-    everything: bool = False,
+    run: Run, folder: str | PathLike[str], *, everything: bool = False, **options: Any
 ) -> Imported:
-    """Like `import_bank`, but it also follows the folder's renamed and deleted skills.
+    """Like `import_bank`, whose `options` it takes, but it also follows renamed and deleted skills.
 
     Skills that came from no folder, as learned ones, are deleted only with `everything`.
     """
-    bank = read_bank(folder).with_options(sync=True, trial=trial, everything=everything)
+    bank = read_bank(folder).with_options(sync=True, everything=everything)
     if not bank.path.is_dir():
         raise LedgerError(f"{folder} is no folder. `ledger import` takes a file.")
-    return _bring_in(run, bank, request_for(bank, author, reason, revises, allow), embedder, guards, dry_run)
+    return import_bank(run, bank, **options)
 
 
 def request_for(
@@ -139,28 +146,6 @@ class Import:
             head=writer.store.head.hash,
             applied=True,
         )
-
-
-def _bring_in(
-    run: Run, bank: Bank, request: Request, embedder: Embedder | str | None, guards: Guards, dry_run: bool
-) -> Imported:
-    if dry_run:
-        return _foretell(run, bank, request, guards)
-    _require_possible(request, library := _library_of(run))
-    # A new run's terms bind nothing: the first step that has episodes does.
-    start = library.run or ev.RunStarted(
-        rules=DEFAULT_RULES, settings=Settings(), seed=0, embedder=None, config={}, notes={}
-    )
-    model = _loaded(embedder, start)
-    if model and model.name != start.embedder:
-        settings = start.settings.model_copy(update={"min_similarity": None})
-        start = start.model_copy(update={"embedder": model.name, "settings": settings})
-    with suppress(WriterBusy), Writer(run, None if start == library.run else start, model, guards) as writer:
-        if not writer.has_groups:
-            if writer.inbox.has_requests():
-                writer.take_inbox()
-            return Import(bank, request, writer).write()
-    return _post(run, bank, request, guards)
 
 
 def _foretell(run: Run, bank: Bank, request: Request, guards: Guards) -> Imported:
