@@ -15,7 +15,7 @@ from ledger.rules.confidence import EffectObservation, moments_of, total
 from ledger.rules.evidence import Span
 from ledger.rules.observations import adjusted
 from ledger.rules.trial import goes_first
-from ledger.trial.design import PER_RUN, Design, Flags, Floats, Indices, Pair, Pairs, round_size
+from ledger.trial.design import PER_RUN, Design, Flags, Floats, Indices, Pair, PastPairs, round_size
 
 SETTINGS = Settings()
 
@@ -120,7 +120,7 @@ WORLDS: dict[str, Callable[[np.random.Generator], World]] = {
 class Look(NamedTuple):
     """After a round. `truth` is each skill's effect on all the tasks, beside the skills that it has met."""
 
-    pairs: Pairs
+    pairs: PastPairs
     verdicts: list[Verdict]
     truth: Floats
 
@@ -169,13 +169,15 @@ def trial(world: World, seed: int, per_run: int = PER_RUN) -> Iterator[Look]:
         return goes_first(seed, step, f"p{pair}", f"s{skill}")
 
     design = Design(len(world.ease), per_run, SETTINGS.useful_gain, seed, coin)
-    rng, judge, past = np.random.default_rng([seed, 0]), Judge(world.skills), Pairs.none(world.skills)
+    rng, judge, past = np.random.default_rng([seed, 0]), Judge(world.skills), PastPairs.none(world.skills)
     step, gained, counted = 0, np.zeros(world.skills), np.full(world.skills, 1e-12)
     while not all(each.is_decided for each in judge.verdicts):
         step += 1
         planned = list(islice(design.pairs(step, past, judge.verdicts), round_size(len(past), jobs=1)))
         tasks, given = np.array([each.task for each in planned]), given_in(planned, world.skills)
-        new = Pairs(tasks, np.array([each.weight for each in planned]), given, world.play(rng, tasks, given))
+        new = PastPairs(
+            tasks, np.array([each.weight for each in planned]), given, world.play(rng, tasks, given)
+        )
         judge.add(planned, new.scores)
         past += new
         weights = np.zeros(new.sides.shape)

@@ -28,7 +28,7 @@ from ledger.trial.results import TrialResults
 from ledger.trial.runs import PAIR, groups_of, read_runs
 from ledger.trial.schedule import run_trial
 from ledger.trial.skills import read_skills
-from ledger.trial.tasks import Task
+from ledger.trial.tasks import TrialTask
 from ledger.trial.text import results_as_text
 
 from .answers import OWN_MESSAGES, Answers, banking77
@@ -105,7 +105,7 @@ def example(options: argparse.Namespace) -> None:
     messages = banking77(options.data, options.messages) if options.data else OWN_MESSAGES
     rules = {name: skill.text.principle for name, skill in skills.tested.items()}
     answers = Answers(options.answers or options.out, rules, messages, options.dtype)
-    tasks = [Task(id=str(place), prompt=message.text) for place, message in enumerate(messages)]
+    tasks = [TrialTask(id=str(place), prompt=message.text) for place, message in enumerate(messages)]
     limits = validated(TrialOptions, {"max_runs": options.max_runs, "seed": options.seed}, "The options")
     results = run_trial(skills, tasks, options.out, RoutingAgent(answers, options.seed), limits, to_stderr)
     print(results_as_text(results))

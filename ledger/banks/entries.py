@@ -58,7 +58,7 @@ class Bank(NamedTuple):
         return self.candidates
 
 
-class Exported(NamedTuple):
+class ExportedSkill(NamedTuple):
     candidate: Candidate
     evidence: Json = {}
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ledger.banks import json_banks
-from ledger.banks.entries import Exported, Json
+from ledger.banks.entries import ExportedSkill, Json
 from ledger.banks.skill_folders import write_export
 from ledger.common.files import replacing
 from ledger.common.validation import expanded
@@ -22,7 +22,7 @@ from ledger.storage.store import Store
 from ledger.writing.lineage import FOLDER_FORMAT
 from ledger.writing.stored_skills import members
 
-_AS_JSON: dict[str, Callable[[Sequence[Exported], Json], str]] = {
+_AS_JSON: dict[str, Callable[[Sequence[ExportedSkill], Json], str]] = {
     "skillrl": json_banks.skillrl_text,
     "d2skill": json_banks.d2skill_text,
     "json": json_banks.own_text,
@@ -66,7 +66,7 @@ def export_bank(
         if why := _why_left_out(skill, present, everything) if skill.id in stored else "erased":
             left_out[skill.id] = why
     kept = [skill for skill in library.members if skill not in left_out]
-    skills = [Exported(stored[skill], _evidence(library, library.members[skill])) for skill in kept]
+    skills = [ExportedSkill(stored[skill], _evidence(library, library.members[skill])) for skill in kept]
     stamp: Json = {"run": name, "step": library.step, "head": head}
     with _draft(expanded(out), is_file=format in _AS_JSON) as draft:
         if format in _AS_JSON:

@@ -16,7 +16,7 @@ from ledger.banks.entries import (
     STAMP,
     Bank,
     BankEntry,
-    Exported,
+    ExportedSkill,
     Json,
     entry,
     lowered,
@@ -162,7 +162,7 @@ def _entry(
     return read._replace(problem=problem)
 
 
-def skillrl_text(skills: Sequence[Exported], stamp: Json) -> str:
+def skillrl_text(skills: Sequence[ExportedSkill], stamp: Json) -> str:
     """SkillRL has no step level and no keys, so those go in fields that it ignores."""
     general: list[Json] = []
     specific: dict[str, list[Json]] = {}
@@ -181,7 +181,7 @@ def skillrl_text(skills: Sequence[Exported], stamp: Json) -> str:
     return _text(stamp, general_skills=general, task_specific_skills=specific, common_mistakes=[])
 
 
-def d2skill_text(skills: Sequence[Exported], stamp: Json) -> str:
+def d2skill_text(skills: Sequence[ExportedSkill], stamp: Json) -> str:
     pools: dict[str, list[Json]] = {"task_skills": [], "step_skills": []}
     for skill, evidence in skills:
         fields = {
@@ -199,7 +199,7 @@ def d2skill_text(skills: Sequence[Exported], stamp: Json) -> str:
     return _text(stamp, **pools)
 
 
-def own_text(skills: Sequence[Exported], stamp: Json) -> str:
+def own_text(skills: Sequence[ExportedSkill], stamp: Json) -> str:
     entries = [
         skill.model_dump(include={"id", "level", "family", "key", "applies"})
         | _words(skill)

@@ -7,7 +7,7 @@ from itertools import chain, count, islice
 from pathlib import Path
 
 from ledger.banks import front_matter
-from ledger.banks.entries import MAX_ENTRY_SIZE, Exported, Json
+from ledger.banks.entries import MAX_ENTRY_SIZE, ExportedSkill, Json
 from ledger.banks.skill_md import MANIFEST, OURS, Manifest, description_for
 from ledger.core.candidates import Candidate
 from ledger.core.folders import MAIN_FILE, SkillFile, is_inside
@@ -31,7 +31,9 @@ def write_skills(skills: Sequence[Candidate], root: Path, *, nested: bool = Fals
     return names
 
 
-def write_export(skills: Sequence[Exported], stamp: Json, left_out: Mapping[str, str], root: Path) -> None:
+def write_export(
+    skills: Sequence[ExportedSkill], stamp: Json, left_out: Mapping[str, str], root: Path
+) -> None:
     root.mkdir()
     names = write_skills([each.candidate for each in skills], root, nested=True)
     evidence = {

@@ -22,7 +22,7 @@ ALLOWED_NOTE = "allowed findings"
 _REASON_LIMIT, _MAX_FINDINGS = 1_000, 100
 
 
-class Finding(NamedTuple):
+class Detection(NamedTuple):
     """`place` is a file or a field, and a line. `digest` names the value without showing it."""
 
     place: str
@@ -34,7 +34,7 @@ class Screened(NamedTuple):
 
     candidate: Candidate
     refused: str | None
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Detection, ...] = ()
 
     def held_against(self, patterns: Collection[str]) -> "Screened":
         if self.refused or not matches(self.candidate, patterns):
@@ -85,7 +85,7 @@ def _has_too_many_files(candidate: Candidate) -> bool:
     return len(files) > folders.MAX_FILES or sum(len(each.content) for each in files) > folders.MAX_BYTES
 
 
-def _scrubbed(candidate: Candidate) -> tuple[Candidate, tuple[Finding, ...]]:
+def _scrubbed(candidate: Candidate) -> tuple[Candidate, tuple[Detection, ...]]:
     """The candidate without its credentials, and those of them that were in the skill and not allowed."""
     origin, note = candidate.origin, {k: value for k, value in candidate.note.items() if k != ALLOWED_NOTE}
     source = {"author": origin.author, "shown": origin.shown, "reply": origin.reply}
@@ -119,18 +119,18 @@ def _scrubbed(candidate: Candidate) -> tuple[Candidate, tuple[Finding, ...]]:
     return candidate.model_copy(update=update), findings
 
 
-def _located(values: set[str], pieces: list[tuple[str, str | None]]) -> Iterator[tuple[str, Finding]]:
+def _located(values: set[str], pieces: list[tuple[str, str | None]]) -> Iterator[tuple[str, Detection]]:
     """Each value at its first place. Beyond a limit they share one place, which cannot be allowed."""
     count = 0
     for value in sorted(values):
         if count == _MAX_FINDINGS:
-            yield "", Finding("elsewhere", "")
+            yield "", Detection("elsewhere", "")
             return
         if piece := next(((name, text) for name, text in pieces if text and value in text), None):
             name, text = piece
             line = text.count("\n", 0, text.index(value)) + 1
             count += 1
-            yield value, Finding(f"{without(values, name)}:{line}", sha256(value.encode()).hexdigest()[:16])
+            yield value, Detection(f"{without(values, name)}:{line}", sha256(value.encode()).hexdigest()[:16])
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -32,7 +32,7 @@ class _Search(NamedTuple):
 _Question = tuple[_Search, str]
 
 
-class _Start(BaseModel):
+class _Arguments(BaseModel):
     """Checked before an episode is played, not when its outcome is written."""
 
     task: str
@@ -44,8 +44,8 @@ class _Start(BaseModel):
     mode: ev.Mode = "free"
 
 
-def _start(call: str, **given: object) -> _Start:
-    start = validated(_Start, given, call)
+def _checked(call: str, **given: object) -> _Arguments:
+    start = validated(_Arguments, given, call)
     require_no_credential(call, start.id, start.family, start.task_id, start.policy)
     return start
 
@@ -76,7 +76,7 @@ class Adviser:
         task_id: str | None,
         policy: str | None = None,
     ) -> list[Episode]:
-        start = _start("start_group", task=task, family=family, task_id=task_id, size=size, policy=policy)
+        start = _checked("start_group", task=task, family=family, task_id=task_id, size=size, policy=policy)
         step, family, size, policy = self.view.step, start.family, start.size, start.policy
         reserved = (self.view.rules.reserve(place, size) for place in range(size))
         return [
@@ -87,7 +87,7 @@ class Adviser:
     def start_episode(
         self, name: str, task: str, *, family: str | None, task_id: str | None, policy: str | None
     ) -> Episode:
-        start = _start("start_episode", id=name, task=task, family=family, task_id=task_id, policy=policy)
+        start = _checked("start_episode", id=name, task=task, family=family, task_id=task_id, policy=policy)
         assert start.id is not None
         step, name = self.view.step, start.id
         return Episode(name, step, name, task, start.family, None, task_id, size=1, policy=start.policy)
@@ -95,7 +95,7 @@ class Adviser:
     def start_evaluation(
         self, task: str, mode: ev.Mode, *, family: str | None, task_id: str | None
     ) -> Episode:
-        start = _start("start_evaluation", task=task, family=family, task_id=task_id, mode=mode)
+        start = _checked("start_evaluation", task=task, family=family, task_id=task_id, mode=mode)
         return Episode("evaluation", self.view.step, mode, task, start.family, None, task_id, evaluation=mode)
 
     def task_skills(

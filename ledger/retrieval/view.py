@@ -25,16 +25,16 @@ SMALL_LIBRARY = 20
 _STEADY_TIERS = ("any", "new", "doubtful")
 """Only an event takes a skill out of these. In any other, it is appraised again at each step."""
 
-Shelf = tuple[Level, str | None]
+Scope = tuple[Level, str | None]
 """A level, and the `family_key` of the family that its skills are confined to, if any."""
-_GENERAL: Shelf = ("task", None)
+_GENERAL: Scope = ("task", None)
 
 
 class _Member(NamedTuple):
     """A skill that may be used, as of its last change. An edit on trial has no `tier`."""
 
     number: int
-    shelf: Shelf
+    scope: Scope
     applies: Applies
     is_searched: bool
     standing: Standing
@@ -70,8 +70,8 @@ class LibraryView:
         self._members: dict[str, _Member] = old._members.copy() if old else {}
         self._ids: dict[str, str] = old._ids.copy() if old else {}
         """What each id and each name that was ever proposed stands for."""
-        self._indexes: dict[Shelf, dict[Tier, Index]] = old._indexes.copy() if old else {}
-        self._unsearched: dict[Shelf, list[str]] = old._unsearched.copy() if old else {}
+        self._indexes: dict[Scope, dict[Tier, Index]] = old._indexes.copy() if old else {}
+        self._unsearched: dict[Scope, list[str]] = old._unsearched.copy() if old else {}
         self._unsteady: set[str] = set()
         changed = [*library.changed_since(old._change_count if old else 0)]
         self._name(library, changed)
@@ -88,28 +88,28 @@ class LibraryView:
             self._ids[skill.id] = skill.id
 
     def _follow(self, library: Library, in_play: SkillsInPlay, names: Iterable[str]) -> None:
-        added: defaultdict[tuple[Shelf, Tier], list[Key]] = defaultdict(list)
-        removed: defaultdict[tuple[Shelf, Tier], list[int]] = defaultdict(list)
-        unsearched: defaultdict[Shelf, set[str]] = defaultdict(set)
+        added: defaultdict[tuple[Scope, Tier], list[Key]] = defaultdict(list)
+        removed: defaultdict[tuple[Scope, Tier], list[int]] = defaultdict(list)
+        unsearched: defaultdict[Scope, set[str]] = defaultdict(set)
         for skill in sorted(filter(None, map(library.admitted, names)), key=lambda each: each.number):
             was, now = self._members.get(skill.id), self._enter(library, in_play, skill)
             if (was and was.tier) == (now and now.tier) or skill.applies == "chosen":
                 continue
             if was and was.tier and was.is_searched:
-                removed[was.shelf, was.tier].append(skill.number)
+                removed[was.scope, was.tier].append(skill.number)
             if now and now.tier and now.is_searched and (key := in_play[skill.id].key) is not None:
-                added[now.shelf, now.tier].append(Key(skill.number, skill.id, key))
+                added[now.scope, now.tier].append(Key(skill.number, skill.id, key))
             if (member := now or was) and not member.is_searched:
-                unsearched[member.shelf].add(skill.id)
-        for shelf, tier in added.keys() | removed.keys():
-            indexes = self._indexes.get(shelf, {})
-            index = indexes.get(tier, Index({})).changed(added[shelf, tier], removed[shelf, tier])
-            self._indexes[shelf] = {
+                unsearched[member.scope].add(skill.id)
+        for scope, tier in added.keys() | removed.keys():
+            indexes = self._indexes.get(scope, {})
+            index = indexes.get(tier, Index({})).changed(added[scope, tier], removed[scope, tier])
+            self._indexes[scope] = {
                 each: kept for each, kept in sorted((indexes | {tier: index}).items()) if kept
             }
-        for shelf, moved in unsearched.items():
-            offered = filter(self._is_offered, moved.union(self._unsearched.get(shelf, ())))
-            self._unsearched[shelf] = sorted(offered, key=lambda name: self._members[name].number)
+        for scope, moved in unsearched.items():
+            offered = filter(self._is_offered, moved.union(self._unsearched.get(scope, ())))
+            self._unsearched[scope] = sorted(offered, key=lambda name: self._members[name].number)
 
     def _enter(self, library: Library, in_play: SkillsInPlay, skill: Skill) -> _Member | None:
         """Take in a skill as it now stands, or drop it if it may not be used."""
@@ -122,8 +122,8 @@ class LibraryView:
             return None
         standing = library.standing(skill, self.rules)
         posterior = self.rules.appraise(standing, self._settings)
-        tier, shelf = None if skill.against else posterior.tier, _shelf(skill.level, skill.family)
-        member = _Member(skill.number, shelf, skill.applies, is_searched, standing, skill.discounted, tier)
+        tier, scope = None if skill.against else posterior.tier, _scope(skill.level, skill.family)
+        member = _Member(skill.number, scope, skill.applies, is_searched, standing, skill.discounted, tier)
         self.texts[skill.id], self._members[skill.id] = cached.text, member
         self._figures[skill.id] = posterior, standing.statistics.exposure
         if tier not in _STEADY_TIERS:
@@ -132,31 +132,31 @@ class LibraryView:
 
     def offers(self, level: Level, family: str | None) -> bool:
         """Whether any skill could be selected for an episode of this family."""
-        return self.searches(level, family) or any(map(self._unsearched.get, _shelves(level, family)))
+        return self.searches(level, family) or any(map(self._unsearched.get, _scopes(level, family)))
 
     def searches(self, level: Level, family: str | None) -> bool:
         """Whether selecting needs the query's vector."""
-        return any(map(self._indexes.get, _shelves(level, family)))
+        return any(map(self._indexes.get, _scopes(level, family)))
 
     def select(
         self, level: Level, family: str | None, queries: Vectors, *, for_use: bool = False
     ) -> list[list[Selected]]:
         """Eq. 1 and 2 for each query, after the skills that apply whatever the query is."""
         settings, select = self._settings, self.rules.select_for_use if for_use else self.rules.select
-        shelves, pool = _shelves(level, family), self._pools[level]
-        certain, competing = self._regardless_of_query(shelves)
+        scopes, pool = _scopes(level, family), self._pools[level]
+        certain, competing = self._regardless_of_query(scopes)
         always = [selected for match in certain for selected in select([match], pool, settings)]
         matches = [competing.copy() for _ in queries]
-        for shelf in shelves:
-            depth = min(self.rules.depth(shelf == _GENERAL, settings), len(self.texts))
-            for index in self._indexes.get(shelf, {}).values():
+        for scope in scopes:
+            depth = min(self.rules.depth(scope == _GENERAL, settings), len(self.texts))
+            for index in self._indexes.get(scope, {}).values():
                 for found, hits in zip(matches, index.search(queries, depth), strict=True):
                     found += starmap(self._match, hits)
         return [always + select(found, pool, settings) for found in matches]
 
-    def _regardless_of_query(self, shelves: Sequence[Shelf]) -> tuple[list[Match], list[Match]]:
+    def _regardless_of_query(self, scopes: Sequence[Scope]) -> tuple[list[Match], list[Match]]:
         """The skills that each have a place of their own, and those that compete for one with no embedder."""
-        names = [name for shelf in shelves for name in self._unsearched.get(shelf, ())]
+        names = [name for scope in scopes for name in self._unsearched.get(scope, ())]
         competing = {name for name in names if not self._is_always_selected(self._members[name].applies)}
         if len(competing) <= SMALL_LIBRARY:
             return [self._match(name, 1.0) for name in names], []
@@ -177,7 +177,7 @@ class LibraryView:
         posterior, exposure = self._figures.get(name) or self._appraise(name)
         if member.applies == "always":
             cosine = max(cosine, self._settings.min_similarity or 0.0)
-        return Match(name, cosine, posterior, exposure, member.shelf == _GENERAL)
+        return Match(name, cosine, posterior, exposure, member.scope == _GENERAL)
 
     def _appraise(self, name: str) -> tuple[Posterior, int]:
         """A skill that has not changed is discounted only when a query finds it."""
@@ -224,7 +224,7 @@ class LibraryView:
         """Like `advise`, for skills that are on offer and that no retrieval ranked."""
         given: list[SkillText] = []
         for skill in chosen:
-            level, match = self._members[skill].shelf[0], self._match(skill, 1.0)
+            level, match = self._members[skill].scope[0], self._match(skill, 1.0)
             is_left_out = episode.evaluation and match.posterior.tier == "benched"
             if not is_left_out and (selected := self.rules.allocate(match, self._pools[level])):
                 given += self._given(episode, level, selected, ranked=False)
@@ -266,13 +266,13 @@ class LibraryView:
         return [(selected.skill, self.rules.assign(unit, selected, level, self.rules.settings))]
 
 
-def _shelf(level: Level, family: str | None) -> Shelf:
+def _scope(level: Level, family: str | None) -> Scope:
     return level, family and family_key(family)
 
 
-def _shelves(level: Level, family: str | None) -> list[Shelf]:
+def _scopes(level: Level, family: str | None) -> list[Scope]:
     """Those that an episode of this family is served from."""
-    return [*dict.fromkeys([_shelf(level, family), (level, None)])]
+    return [*dict.fromkeys([_scope(level, family), (level, None)])]
 
 
 @cache

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from ledger.core.candidates import Candidate
 from ledger.core.outcomes import Outcome
-from ledger.trial.tasks import Task
+from ledger.trial.tasks import TrialTask
 from ledger.writing.transcripts import Turn
 
 
@@ -15,7 +15,7 @@ class Job(NamedTuple):
     """One run that is to be made. `skills` are by name."""
 
     id: str
-    task: Task
+    task: TrialTask
     skills: dict[str, Candidate]
 
 

@@ -12,7 +12,7 @@ from ledger.core.verdicts import Finding, Moments, Verdict
 from ledger.rules.confidence import EffectObservation, moments_of
 from ledger.rules.evidence import Span
 from ledger.rules.verdicts import ERROR_RATE, Claim, finding
-from ledger.trial.design import Flags, Floats, Pairs
+from ledger.trial.design import Flags, Floats, PastPairs
 
 MOST_INTERACTIONS = 10
 SUSPECT, CLEAR = 2.0, 3.0
@@ -40,7 +40,7 @@ class SetComparison:
     verdict: Finding
 
 
-def interactions(pairs: Pairs, useful_gain: float) -> list[Interaction]:
+def interactions(pairs: PastPairs, useful_gain: float) -> list[Interaction]:
     """A pair's mean score shows whether two skills do better together or apart, as its difference cannot.
 
     The test is read once, with Bonferroni's correction, and is no verdict.
@@ -68,7 +68,7 @@ def interactions(pairs: Pairs, useful_gain: float) -> list[Interaction]:
 
 
 def to_keep(
-    pairs: Pairs, verdicts: Sequence[Verdict | None], useful_gain: float
+    pairs: PastPairs, verdicts: Sequence[Verdict | None], useful_gain: float
 ) -> tuple[list[int], dict[int, Role]]:
     """The skills to keep, and the role of each that is kept though it looks needless.
 
@@ -105,7 +105,7 @@ def claim_on(known: Moments, share: float) -> Claim:
     return Claim(Span(1, 1.0, known, Moments(), Moments()), share)
 
 
-def _within_tasks(pairs: Pairs) -> tuple[Floats, Floats]:
+def _within_tasks(pairs: PastPairs) -> tuple[Floats, Floats]:
     """Scores less their task's mean, and the share of each pair's own deviation that is left in them.
 
     The mean is drawn towards that of all tasks, so that a task that was played once still tells something.
@@ -136,7 +136,7 @@ class _Runs(NamedTuple):
         return helping
 
 
-def _runs(pairs: Pairs, needless: list[int]) -> _Runs:
+def _runs(pairs: PastPairs, needless: list[int]) -> _Runs:
     given = pairs.given.reshape(2 * len(pairs), -1)
     signs = np.stack([pairs.sides, -pairs.sides], axis=1).reshape(given.shape)
     others, scores = np.delete(signs, needless, axis=1), _within_tasks(pairs)[0].ravel()

@@ -34,7 +34,7 @@ SHRINKAGE = 1.5
 
 
 @dataclass(frozen=True)
-class Pairs:
+class PastPairs:
     """`given` is by pair, run and skill, and `scores` by pair and run. A run that broke has NaN."""
 
     tasks: Indices
@@ -43,14 +43,14 @@ class Pairs:
     scores: Floats
 
     @classmethod
-    def none(cls, skills: int) -> "Pairs":
+    def none(cls, skills: int) -> "PastPairs":
         return cls(np.zeros(0, np.intp), np.zeros(0), np.zeros((0, 2, skills), np.bool_), np.zeros((0, 2)))
 
     def __len__(self) -> int:
         return len(self.tasks)
 
-    def __add__(self, later: "Pairs") -> "Pairs":
-        return Pairs(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True)))
+    def __add__(self, later: "PastPairs") -> "PastPairs":
+        return PastPairs(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True)))
 
     @property
     def sides(self) -> Floats:
@@ -58,9 +58,9 @@ class Pairs:
         sides: Floats = self.given[:, 0].astype(float) - self.given[:, 1]
         return sides
 
-    def scored(self) -> "Pairs":
+    def scored(self) -> "PastPairs":
         whole = ~np.isnan(self.scores).any(axis=1)
-        return Pairs(*(each[whole] for each in vars(self).values()))
+        return PastPairs(*(each[whole] for each in vars(self).values()))
 
 
 class Pair(NamedTuple):
@@ -89,7 +89,7 @@ class Design:
     seed: int
     coin: Callable[[int, int, int], bool]
 
-    def pairs(self, step: int, past: Pairs, verdicts: Sequence[Verdict | None]) -> Iterator[Pair]:
+    def pairs(self, step: int, past: PastPairs, verdicts: Sequence[Verdict | None]) -> Iterator[Pair]:
         """As many as are asked for. A skill that has None for a verdict is given to no run."""
         rng, scored = np.random.default_rng([self.seed, step]), past.scored()
         priority = np.array([self._priority(each) for each in verdicts])
@@ -150,7 +150,7 @@ def round_size(pairs_so_far: int, jobs: int) -> int:
     return max(5, 2 * jobs, pairs_so_far // 20)
 
 
-def expected_effects(pairs: Pairs, wanted: Flags) -> tuple[Floats, dict[int, Floats], float]:
+def expected_effects(pairs: PastPairs, wanted: Flags) -> tuple[Floats, dict[int, Floats], float]:
     """What each skill adds on average and on each task, shrunk to 0 where unclear, and the variance left."""
     sides, gaps = pairs.sides, pairs.scores[:, 0] - pairs.scores[:, 1]
     if not gaps.any():
@@ -187,7 +187,7 @@ def _offset_needed(average: Floats, by_task: dict[int, Floats], places: int) -> 
     return min(1.5 * float(np.sqrt((effects**2).sum(axis=1).mean())), MOST_OFFSET) if places > 1 else 0.0
 
 
-def _weights(pairs: Pairs, tasks: int, usual: float) -> list[float]:
+def _weights(pairs: PastPairs, tasks: int, usual: float) -> list[float]:
     """Neyman's allocation: a task is played as often as its scores vary, and counts for less each time."""
     runs = 2 * np.bincount(pairs.tasks, minlength=tasks)
     sums, squares = (np.bincount(pairs.tasks, (pairs.scores**n).sum(axis=1), tasks) for n in (1, 2))

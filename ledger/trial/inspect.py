@@ -25,7 +25,7 @@ from ledger.trial.progress import to_stderr
 from ledger.trial.results import TrialResults
 from ledger.trial.schedule import run_trial
 from ledger.trial.skills import read_skills
-from ledger.trial.tasks import Task
+from ledger.trial.tasks import TrialTask
 from ledger.writing.transcripts import Turn
 
 _EVAL_DEFAULTS = {"max_samples": 8, "retry_on_error": 2, "display": "none"}
@@ -132,12 +132,12 @@ class _InspectAgent(inspect_ai.SampleSource):
         )
 
 
-def _as_task(name: str, sample: Sample) -> Task:
+def _as_task(name: str, sample: Sample) -> TrialTask:
     prompt = (
         sample.input if isinstance(sample.input, str) else "\n\n".join(each.text for each in sample.input)
     )
     fields = {"id": name, "prompt": prompt.strip() or "(no text)", "target": sample.target}
-    return validated(Task, fields, f"The sample {name[:80]!r}")
+    return validated(TrialTask, fields, f"The sample {name[:80]!r}")
 
 
 def _with_skills(sample: Sample, job: Job) -> Sample:

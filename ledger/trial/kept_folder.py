@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 from ledger.banks.skill_folders import write_skills
 from ledger.common.files import replacing
 from ledger.errors import LedgerError
-from ledger.trial.skills import Skills
+from ledger.trial.skills import TrialSkills
 
 
-def require_replaceable(folder: Path, skills: Skills, inputs: Iterable[Path | None] = ()) -> None:
+def require_replaceable(folder: Path, skills: TrialSkills, inputs: Iterable[Path | None] = ()) -> None:
     """The set to keep may take the place of an earlier one, and of nothing else."""
     for each in filter(None, inputs):
         if each.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(each.resolve()):
@@ -30,7 +30,7 @@ def require_replaceable(folder: Path, skills: Skills, inputs: Iterable[Path | No
             )
 
 
-def write_kept(skills: Skills, names: Collection[str], folder: Path) -> None:
+def write_kept(skills: TrialSkills, names: Collection[str], folder: Path) -> None:
     require_replaceable(folder, skills)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from ledger.common.validation import Strict
 from ledger.core.verdicts import Moments
 from ledger.trial.analysis import claim_on, tasks_to_show
 from ledger.trial.design import PER_RUN, most_drawn
-from ledger.trial.skills import MAX_SKILLS, Skills
+from ledger.trial.skills import MAX_SKILLS, TrialSkills
 
 CONFIRMATION_SHARE = 0.1
 MAX_RUNS = 1_000_000
@@ -47,7 +47,7 @@ def budget_to_confirm(gain: float) -> int:
     return round(3 * tasks_to_show(gain) / CONFIRMATION_SHARE)
 
 
-def plan(options: TrialOptions, skills: Skills, tasks: int) -> Plan:
+def plan(options: TrialOptions, skills: TrialSkills, tasks: int) -> Plan:
     tested = len(skills.tested)
 
     def divided(runs: int) -> tuple[int, int]:

@@ -21,8 +21,8 @@ from ledger.storage.location import Run
 from ledger.trial.agents import JobResult
 from ledger.trial.design import Pair
 from ledger.trial.runs import CONFIRMATION, PAIR, RULES, AgentRun, as_pairs, read_runs
-from ledger.trial.skills import Skills
-from ledger.trial.tasks import Task
+from ledger.trial.skills import TrialSkills
+from ledger.trial.tasks import TrialTask
 from ledger.writing.transcripts import keep, secrets_in_environment
 from ledger.writing.writer import Writer
 
@@ -33,7 +33,7 @@ Group = list[tuple[Begin, Assign]]
 class Record:
     """`closed` has the runs of the closed rounds, and `pairs` their pairs. `open` has the rest, by id."""
 
-    def __init__(self, writer: Writer, names: Sequence[str], tasks: Sequence[Task]) -> None:
+    def __init__(self, writer: Writer, names: Sequence[str], tasks: Sequence[TrialTask]) -> None:
         self.writer, self.names, self.tasks = writer, names, tasks
         self.places = {task.id: place for place, task in enumerate(tasks)}
         self._secrets = secrets_in_environment()
@@ -117,7 +117,7 @@ class Record:
 
 @contextmanager
 def open_record(
-    out: Run, skills: Skills, tasks: Sequence[Task], terms: dict[str, JsonValue], seed: int
+    out: Run, skills: TrialSkills, tasks: Sequence[TrialTask], terms: dict[str, JsonValue], seed: int
 ) -> Iterator[Record]:
     """Begins a trial, or goes on with one that has the same skills and tasks."""
     listed = json.dumps([each.model_dump(mode="json", exclude={"files"}) for each in tasks], sort_keys=True)

@@ -13,7 +13,7 @@ from ledger.state.history import History
 from ledger.state.library import Library
 from ledger.trial import analysis
 from ledger.trial.analysis import Role, SetComparison
-from ledger.trial.design import Pairs
+from ledger.trial.design import PastPairs
 from ledger.trial.plan import Plan
 from ledger.trial.runs import CONFIRMATION, AgentRun, as_pairs, groups_of, read_runs
 from ledger.trial.skills import Change
@@ -26,7 +26,7 @@ Advice = Literal["keep", "keep for now", "keep as a stand-in", "keep as a partne
 
 
 @dataclass(frozen=True)
-class SkillResult:
+class TestedSkill:
     """`runs` had it in the draw, and `decided_after` counts all the trial's runs up to its verdict.
 
     `metrics` has, for each, what the skill adds to it. With a `change`, every figure is that change's.
@@ -74,7 +74,7 @@ class TrialResults:
     runs: int
     broken: int
     totals: dict[str, float]
-    skills: list[SkillResult]
+    skills: list[TestedSkill]
     interactions: list[SkillInteraction]
     keep: list[str] | None
     confirmation: Confirmation | None
@@ -112,12 +112,12 @@ def results_of(history: History, library: Library, runs: Sequence[AgentRun]) -> 
     changed = history.entries(kinds=[ev.VerdictChanged.kind])
     steps = {each.skill: step for _, step, each in changed if isinstance(each, ev.VerdictChanged)}
 
-    def result(name: str) -> SkillResult:
+    def result(name: str) -> TestedSkill:
         verdict, change = change_verdict(library, name), _change(library, name)
         after = sum(run.step <= steps[name] for run in scored) if verdict.is_decided else None
         advice = None if against else _advice(library, name, keep, roles.get(name))
         known = verdict.finding, verdict.effect, verdict.interval, verdict.episodes
-        return SkillResult(name, *known, after, _metrics(library, name), advice, change)
+        return TestedSkill(name, *known, after, _metrics(library, name), advice, change)
 
     skills = [*map(result, names)]
     signs = [-1 if each.change == "deleted" else 1 for each in skills]
@@ -141,7 +141,9 @@ def results_of(history: History, library: Library, runs: Sequence[AgentRun]) -> 
     )
 
 
-def set_to_keep(library: Library, names: Sequence[str], pairs: Pairs) -> tuple[list[str], dict[str, Role]]:
+def set_to_keep(
+    library: Library, names: Sequence[str], pairs: PastPairs
+) -> tuple[list[str], dict[str, Role]]:
     """And the role of each that is kept though it looks needless."""
     verdicts = [library.members[name].verdict if library.may_use(name) else None for name in names]
     keep, roles = analysis.to_keep(pairs, verdicts, library.rules.settings.useful_gain)

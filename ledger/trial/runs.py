@@ -7,7 +7,7 @@ import numpy as np
 
 from ledger.state.episodes import EpisodeState, followed
 from ledger.state.history import History
-from ledger.trial.design import Pairs
+from ledger.trial.design import PastPairs
 
 RULES = "trial"
 PAIR, CONFIRMATION = "p", "c"
@@ -63,10 +63,10 @@ def groups_of(runs: Iterable[AgentRun], kind: str) -> list[list[AgentRun]]:
     return [*groups.values()]
 
 
-def as_pairs(runs: Iterable[AgentRun], skills: Sequence[str], task_places: Mapping[str, int]) -> Pairs:
+def as_pairs(runs: Iterable[AgentRun], skills: Sequence[str], task_places: Mapping[str, int]) -> PastPairs:
     if not (groups := groups_of(runs, PAIR)):
-        return Pairs.none(len(skills))
-    return Pairs(
+        return PastPairs.none(len(skills))
+    return PastPairs(
         np.array([task_places[first.task_id] for first, _ in groups]),
         np.array([first.weight for first, _ in groups]),
         np.array([[[name in run.given for name in skills] for run in group] for group in groups], np.bool_),

@@ -19,13 +19,13 @@ from ledger.trial.progress import FIRST_FEW, Progress
 from ledger.trial.record import Group, Record, open_record
 from ledger.trial.results import Stop, TrialResults, confirmation_of, results_of, set_to_keep
 from ledger.trial.runs import CONFIRMATION, PAIR, AgentRun, groups_of
-from ledger.trial.skills import Skills
-from ledger.trial.tasks import Task
+from ledger.trial.skills import TrialSkills
+from ledger.trial.tasks import TrialTask
 
 
 def run_trial(
-    skills: Skills,
-    tasks: Sequence[Task],
+    skills: TrialSkills,
+    tasks: Sequence[TrialTask],
     out: Run,
     agent: Agent,
     options: TrialOptions,
@@ -44,7 +44,7 @@ class _Schedule:
     def __init__(
         self,
         record: Record,
-        skills: Skills,
+        skills: TrialSkills,
         options: TrialOptions,
         plan: Plan,
         jobs: int,

@@ -23,7 +23,7 @@ Change = Literal["added", "edited", "deleted"]
 
 
 @dataclass(frozen=True)
-class Skills:
+class TrialSkills:
     """A run gets those of `tested` that it draws, the `old` versions of the rest, and all `unchanged`."""
 
     tested: dict[str, Candidate]
@@ -43,12 +43,14 @@ class Skills:
         return sha256(repr(listed).encode()).hexdigest()[:12]
 
 
-def read_skills(path: str | PathLike[str], against: str | None = None, allowed: Sequence[str] = ()) -> Skills:
+def read_skills(
+    path: str | PathLike[str], against: str | None = None, allowed: Sequence[str] = ()
+) -> TrialSkills:
     """With `against`, a git revision, only what has changed since then is tested.
 
     `allowed` are places at which what the credential guard finds is no credential.
     """
-    skills = Skills(_by_name(path)) if against is None else _changed(expanded(path), against)
+    skills = TrialSkills(_by_name(path)) if against is None else _changed(expanded(path), against)
     return replace(skills, tested={name: _guarded(each, allowed) for name, each in skills.tested.items()})
 
 
@@ -65,7 +67,7 @@ def _guarded(skill: Candidate, allowed: Sequence[str]) -> Candidate:
     return skill
 
 
-def _changed(folder: Path, against: str) -> Skills:
+def _changed(folder: Path, against: str) -> TrialSkills:
     commit, old = _committed(folder, against)
     new = _by_name(folder) if _has_skills(folder) or not old else {}
     same = {name: new[name] for name in new if name in old and _content(new[name]) == _content(old[name])}
@@ -73,7 +75,7 @@ def _changed(folder: Path, against: str) -> Skills:
     changes: dict[str, Change] = {
         name: "deleted" if name not in new else "edited" if name in old else "added" for name in tested
     }
-    return Skills(
+    return TrialSkills(
         tested, {name: old[name] for name in tested if changes[name] == "edited"}, same, changes, commit
     )
 

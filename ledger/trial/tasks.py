@@ -23,7 +23,7 @@ _SEPARATORS, _TITLE_ROWS = ",;\t|", 10
 _Rows = Iterator[tuple[int, dict[str, Any]]]
 
 
-class Task(BaseModel):
+class TrialTask(BaseModel):
     """A run's working folder starts from a copy of `files`. Any other key is kept for the grader."""
 
     model_config = ConfigDict(frozen=True, extra="allow", coerce_numbers_to_str=True)
@@ -34,13 +34,13 @@ class Task(BaseModel):
     files: Path | None = None
 
 
-def read_tasks(path: Path) -> list[Task]:
+def read_tasks(path: Path) -> list[TrialTask]:
     try:
         text = "{" if path.suffix.lower() == ".gz" else read_text(path, MAX_BYTES)
     except ValueError as error:
         raise LedgerError(f"Cannot read {path}: {error}.") from None
     is_json = text.lstrip().startswith(("{", "[")) or "json" in path.suffix.lower()
-    tasks: list[Task] = []
+    tasks: list[TrialTask] = []
     lines: dict[str, int] = {}
     for line, fields in jsonl.objects(path) if is_json else _csv_rows(path, text):
         task = _task(fields, path, line)
@@ -55,10 +55,10 @@ def read_tasks(path: Path) -> list[Task]:
     return tasks
 
 
-def _task(fields: dict[str, Any], path: Path, line: int) -> Task:
+def _task(fields: dict[str, Any], path: Path, line: int) -> TrialTask:
     if isinstance(prompt := fields.get("prompt"), str) and prompt.isspace():
         raise jsonl.line_error(path, line, "the prompt is empty.")
-    task = jsonl.record(Task, fields, path, line)
+    task = jsonl.record(TrialTask, fields, path, line)
     try:
         task.model_dump_json()
     except ValueError:

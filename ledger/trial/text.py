@@ -9,7 +9,7 @@ from ledger.common.text import counted, table
 from ledger.core.verdicts import Finding
 from ledger.trial.analysis import SetComparison
 from ledger.trial.plan import Plan, budget_to_confirm
-from ledger.trial.results import Advice, SkillResult, TrialResults
+from ledger.trial.results import Advice, TestedSkill, TrialResults
 
 _COSTS = ("tokens", "cost", "seconds")
 _STOPS = {
@@ -147,7 +147,7 @@ def _cost_metric(results: TrialResults) -> str:
     return next((name for name in _COSTS if name in results.totals), _COSTS[-1])
 
 
-def _cells(skill: SkillResult, metric: str) -> list[str]:
+def _cells(skill: TestedSkill, metric: str) -> list[str]:
     cost, (low, high) = skill.metrics.get(metric), skill.interval
     if cost and cost.effect_se is not None:
         places = 0 if metric == "tokens" else 4 if metric == "cost" else 2

@@ -11,7 +11,7 @@ from ledger.core.verdicts import NO_VERDICT, Verdict
 from ledger.rules.observations import adjusted
 from ledger.rules.trial import goes_first
 from ledger.trial import analysis
-from ledger.trial.design import Design, Pairs, most_drawn, round_size, within_cap
+from ledger.trial.design import Design, PastPairs, most_drawn, round_size, within_cap
 from tests.ledger.trial.helpers import Scripted, scripted_trial, write_inputs
 
 NEGLIGIBLE = Verdict("negligible", (-0.04, 0.04), 0.0)
@@ -21,7 +21,7 @@ def played(score, skills, pairs=300, tasks=10):
     """`score` is given the flags of each skill, and the task."""
     first, places = np.random.default_rng(0).random((pairs, skills)) < 0.5, np.arange(pairs) % tasks
     given = np.stack([first, ~first], axis=1)
-    return Pairs(
+    return PastPairs(
         places, np.ones(pairs), given, score(np.moveaxis(given, 2, 0), places[:, None]).astype(float)
     )
 
@@ -85,7 +85,7 @@ def test_tasks_that_never_differ_are_played_less_and_still_count_alike():
 
 def test_decided_skills_leave_the_draw_and_those_that_help_stay_in_both_runs():
     verdicts = [Verdict("helps", (0.1, 0.4)), Verdict("harms", (-0.4, -0.1)), NEGLIGIBLE, NO_VERDICT, None]
-    pair = next(design().pairs(1, Pairs.none(5), verdicts))
+    pair = next(design().pairs(1, PastPairs.none(5), verdicts))
     assert (pair.drawn, pair.held) == ([3], [0])
 
 
@@ -127,14 +127,14 @@ def test_the_benchmark_judges_as_a_ledger_does():
 
     agent = Scripted(lambda job: score([name in job.skills for name in names], int(job.task.id[1])), jobs=1)
     results = scripted_trial(agent, max_runs=66)
-    judge, past = Judge(3), Pairs.none(3)
+    judge, past = Judge(3), PastPairs.none(3)
     simulated = design(lambda step, pair, skill: goes_first(0, step, f"p{pair}", names[skill]), tasks=4)
     for step in range(1, 7):
         planned = list(islice(simulated.pairs(step, past, judge.verdicts), round_size(len(past), 1)))
         tasks, given = np.array([each.task for each in planned]), given_in(planned, 3)
         scores = score(np.moveaxis(given, 2, 0), tasks[:, None])
         judge.add(planned, scores)
-        past += Pairs(tasks, np.array([each.weight for each in planned]), given, scores)
+        past += PastPairs(tasks, np.array([each.weight for each in planned]), given, scores)
     assert judge.verdicts[0].finding == "helps"
     for skill in results.skills:
         assert skill.interval == pytest.approx(judge.verdicts[names.index(skill.id)].interval, abs=2e-4)
