@@ -47,7 +47,8 @@ def import_bank(
     """Add a bank to a run, which is created if need be. While a step is under way, it waits in the inbox.
 
     The embedder is by default the run's, where this machine has it. `allow` takes places of findings from an
-    earlier account. With `trial`, an edit is tried against its old version.
+    earlier account. With `trial`, an edit is tried against its old version. An import advances no step and
+    binds no rules, so any run can start from it.
     """
     bank = (path if isinstance(path, Bank) else read_bank(path)).with_options(trial=trial)
     request = request_for(bank, author, reason, revises, allow)

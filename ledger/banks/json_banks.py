@@ -182,6 +182,7 @@ def skillrl_text(skills: Sequence[ExportedSkill], stamp: Json) -> str:
 
 
 def d2skill_text(skills: Sequence[ExportedSkill], stamp: Json) -> str:
+    """The `utility` is ours, and not D2Skill's running mean."""
     pools: dict[str, list[Json]] = {"task_skills": [], "step_skills": []}
     for skill, evidence in skills:
         fields = {

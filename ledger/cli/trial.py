@@ -80,7 +80,7 @@ def add_commands(commands: console.Commands) -> None:
     option("--max-cost", type=float, metavar="C", help="for the whole trial, by the runs' metric `cost`")
     option("--jobs", type=int, metavar="J", help="runs at once (1)")
     option("--timeout", type=float, metavar="SECONDS", help="for the agent, and again for the grader (600)")
-    option("--per-run", type=int, metavar="N", help="the most skills that a run of a pair gets (10)")
+    option("--per-run", type=int, metavar="N", help="the most tested skills in a run of a pair (10)")
     option("--seed", type=int, metavar="N", help="of the draws (0)")
     option("--keep", type=_path, metavar="FOLDER", help="write the set to keep there")
     option("--against", metavar="GIT-REF", help="test only what has changed since; fail on a regression")

@@ -38,7 +38,10 @@ Pattern = Annotated[str, StringConstraints(max_length=1000), AfterValidator(_usa
 
 
 class Guards(BaseModel):
-    """The operator's own guards. The run keeps `deny`. `check` is a function, or its "module:name"."""
+    """The operator's own guards. The run keeps `deny`. `check` is a function, or its "module:name".
+
+    A pattern has no look-around or back-references. If the check raises, the candidate is refused.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -26,6 +26,7 @@ _SECRET_HALVES = ("-secret", "-secret-access-key", "-passphrase", "-security-tok
 
 @cache
 def _scanner() -> "Scanner":
+    """The compiled rules are kept in the user's cache folder, or in KF_RULE_CACHE_DIR."""
     from kingfisher_sdk import Rules, Scanner
 
     return Scanner(Rules([Path(__file__).with_suffix(".yml")]))

@@ -167,6 +167,7 @@ class LibraryView:
         )
 
     def _is_always_selected(self, applies: Applies) -> bool:
+        """Under other rules, such a skill competes for a place, and always passes the threshold."""
         return applies == "always" and self.rules.selects_all_that_always_apply
 
     def _is_offered(self, name: str) -> bool:

@@ -134,7 +134,8 @@ def within_cap(coins: list[bool], per_run: int) -> tuple[list[bool], list[bool]]
     """The coins that are followed, and which of them count. If a run would get too many, the last are not.
 
     A coin counts if its other side would have left the same skills in the pair. Whether it counts then
-    depends on the other coins alone, so it is still fair.
+    depends on the other coins alone, so it is still fair. Halves of equal size would bias the effects, as
+    one skill would then push another out.
     """
 
     def fits(heads: int) -> bool:

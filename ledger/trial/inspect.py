@@ -43,7 +43,8 @@ def trial(
 ) -> TrialResults:
     """Play the task's samples with skills in a system message, and judge them by `scorer` or the first one.
 
-    `options` are `max_runs`, `max_minutes`, `max_cost`, `per_run` and `seed`. Any other goes to `eval`.
+    `against`, `max_runs`, `max_minutes`, `max_cost`, `per_run` and `seed` are as for `ledger trial`. Any
+    other option goes to Inspect's `eval`. A sample that still raises an error after two retries has no score.
     """
     own = {name: options.pop(name) for name in TrialOptions.model_fields if name in options}
     limits, tested = validated(TrialOptions, own, "trial"), read_skills(skills, against)

@@ -1,5 +1,6 @@
 """Kills the processes that runs leave behind, wherever they have moved in the tree of processes.
 
+Only a daemon that has left its process group and also cleared its environment escapes.
 A trial also runs this file as a script if it is itself killed, so it imports nothing of the package.
 """
 
