@@ -114,7 +114,6 @@ class Import:
     def __init__(self, bank: Bank, request: Request, writer: Writer) -> None:
         _require_possible(request, writer.library)
         self._bank, self._request, self._writer, self._guards = bank, request, writer, writer.guards()
-        self._library, self._change_count = writer.library, writer.library.change_count
         self._plan = ImportPlan(request, History(writer.store), writer.library, self._guards)
         self._incoming: Incoming = [*self._plan.proposals.values()]
 
@@ -123,7 +122,7 @@ class Import:
 
     @property
     def is_current(self) -> bool:
-        return self._writer.library is self._library and self._library.change_count == self._change_count
+        return self._plan.is_for(self._writer.library)
 
     def write(self) -> Imported:
         """Nothing is written unless something has changed."""
