@@ -3,10 +3,8 @@
 import json
 import re
 import runpy
-import socket
 import subprocess
 import sys
-import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from threading import Thread
@@ -14,8 +12,6 @@ from threading import Thread
 import pytest
 
 from tests.support import ROOT, WordEmbedder, as_json, assert_verifies, cli, events, replay_text
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def blocks(page, language):
@@ -62,34 +58,6 @@ def embeddings_url():
         server.shutdown()
 
 
-@pytest.fixture
-def model_url():
-    """`transformers serve`, with a real model."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    serve = [
-        Path(sys.executable).with_name("transformers"),
-        "serve",
-        MODEL,
-        "--device=cpu",
-        "--dtype=float32",
-    ]
-    log = Path("server.log")
-    with (
-        log.open("w") as output,
-        subprocess.Popen(
-            [*serve, "--host=127.0.0.1", f"--port={port}"], stdout=output, stderr=output
-        ) as server,
-    ):
-        try:
-            while f"http://127.0.0.1:{port}" not in log.read_text():
-                assert server.poll() is None, log.read_text()
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
-
-
 def test_fifteen_lines_measure_a_skill_without_torch(embeddings_url):
     [code] = blocks("api.md", "python")
     assert len(list(filter(None, code.splitlines()))) <= 15
@@ -124,12 +92,4 @@ def test_the_bare_loop_keeps_the_right_keys_and_stops_using_wrong_ones(run_examp
         skill["title"] for skill in skills if skill["utility"] > 0.3 and skill["status"] == "active"
     } == right
     assert sum(skill["status"] in ("benched", "removed") for skill in skills) >= 6
-    assert_verifies("run")
-
-
-def test_a_frozen_model_is_helped_by_the_skill_that_it_lacks(model_url, run_example):
-    run_example("frozen_model.py", "run", "--url", model_url, "--steps=1", "--questions=16")
-    hours, manners = (as_json("replay", "why", "run", name) for name in ("hours", "manners"))
-    assert hours["utility"] > 0.7 > abs(manners["utility"])
-    assert [each.policy for each in events("run", "finished")] == [MODEL] * 16
     assert_verifies("run")

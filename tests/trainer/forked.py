@@ -53,6 +53,11 @@ def trainer_command(arguments):
     sys.exit(main([str(each) for each in arguments[1:]]))
 
 
+def transformers_command(arguments):
+    sys.argv[1:] = arguments
+    runpy.run_module("transformers.cli.transformers", run_name="__main__")
+
+
 def launched(arguments, errors):
     """`accelerate launch`, with its own reading of the config. Only the start of each rank is ours."""
     with forked(_launch, [str(each) for each in arguments], errors=errors) as process:

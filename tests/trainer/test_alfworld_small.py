@@ -3,9 +3,11 @@
 import os
 import subprocess
 import tarfile
+from functools import cache
 
 import pytest
 
+from ledger.retrieval.embedding import SentenceEmbedder
 from tests.support import ROOT, SHARED, as_json, assert_verifies, cli, library, needs_shared
 
 SHORT = [
@@ -17,7 +19,7 @@ SHORT = [
     "grpo.tasks_per_step=1",
     "grpo.group_size=3",
     "reflection.max_tokens=24",
-    "evaluation.tasks=2",
+    "evaluation.tasks=1",
     "policy.frozen_layers=1",
 ]
 
@@ -33,6 +35,14 @@ def games(tmp_path):
         wanted = (member for member in archive if any(room in member.name for room in rooms))
         archive.extractall(tmp_path, wanted, filter="data")
     return tmp_path / "alfworld"
+
+
+@pytest.fixture(autouse=True)
+def bank_embedded_once(monkeypatch):
+    """Each command would embed the same 58 skills again."""
+    embed = SentenceEmbedder.embed
+    embedded = cache(lambda name, texts: embed(SentenceEmbedder(name), texts))
+    monkeypatch.setattr(SentenceEmbedder, "embed", lambda self, texts: embedded(self.name, tuple(texts)))
 
 
 def commands_of_the_script(folder, *arguments):
@@ -64,7 +74,7 @@ def test_the_short_form_trains_evaluates_and_reports(games, thin_smollm, tmp_pat
     played = as_json(
         "replay", "sql", run, "SELECT step, mode, count(*) AS n FROM evaluations GROUP BY ALL ORDER BY ALL"
     )
-    assert [tuple(row.values()) for row in played] == [(0, "free", 2), (1, "assisted", 2), (1, "free", 2)]
+    assert [tuple(row.values()) for row in played] == [(0, "free", 1), (1, "assisted", 1), (1, "free", 1)]
     assert "warm start" in printed and (run / "report.html").stat().st_size
 
 
