@@ -37,6 +37,9 @@ from ledger.writing.run_start import as_recorded, require_same_rules
 class Writer:
     """With `start`, it creates the run or checks that it may go on. Without, it takes the run as it is."""
 
+    open_step: Facts
+    episodes: OpenEpisodes
+
     def __init__(
         self,
         run: Run,
@@ -246,9 +249,9 @@ class Writer:
         self.write(Commit(branched.step, [branched.model_copy(update={"statistics": statistics}), start]))
 
     def _read_open_step(self, history: History) -> None:
-        self.open_step: Facts = Facts().add(history.facts_of(self.library.step + 1))
+        self.open_step = Facts().add(history.facts_of(self.library.step + 1))
         self.episodes = OpenEpisodes(history)
-        self._tombstones: Tombstones = Tombstones(history, self.library.step)
+        self._tombstones = Tombstones(history, self.library.step)
 
     def _require_own_step(self, step: int) -> None:
         for _, first, _ in History(self.store).branches():
