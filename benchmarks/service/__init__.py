@@ -1,1 +1,1 @@
-"""How fast `ledger serve` is, and whether it loses anything. docs/service.md has the method."""
+"""How fast `ledger serve` is, and whether it loses anything. docs/measurements.md has the method."""

@@ -64,8 +64,8 @@ def _describe(result: Ingested) -> Iterator[str]:
     yield from _describe_lone_episodes(result)
     if result.waiting:
         yield (
-            f"{counted(result.waiting, 'ungrouped episode')} will count once every earlier one has reported, "
-            "or patience_hours has passed."
+            f"{counted(result.waiting, 'ungrouped episode')} will count once nearly all earlier ones have "
+            "reported, or patience_hours has passed."
         )
     yield f"Skills in the library after step {result.last_step}: {result.library_size}."
     yield f"Head: {result.head}"

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from threading import Thread
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 import urllib3
 from pydantic import BaseModel, ValidationError
@@ -25,7 +24,7 @@ class Refused(LedgerError):
 
 class Transport:
     def __init__(self, urls: Sequence[str], token: str) -> None:
-        if not urls or any(urlsplit(each).scheme not in ("http", "https") for each in urls):
+        if not urls or not all(each.lower().startswith(("http://", "https://")) for each in urls):
             raise LedgerError("The service's address must start with http:// or https://.")
         if not (token.isascii() and token.isprintable()):
             raise LedgerError("The token must be printable ASCII.")

@@ -21,8 +21,11 @@ _EARLIEST_TIME = datetime(1990, 1, 1, tzinfo=UTC).timestamp()
 _COMPARED_EPISODES = 20
 
 
-class Story(NamedTuple):
-    """`episode` is None if the log has only its outcome. `results` are in order, and without repeats."""
+class EpisodeRecords(NamedTuple):
+    """All that a log says of one episode.
+
+    `episode` is None if the log has only its outcome. `results` are in order, and without repeats.
+    """
 
     episode: LoggedEpisode | None
     results: list[Result]
@@ -54,10 +57,10 @@ class Log:
         self._unnamed.clear()
         self._first_uses.clear()
 
-    def stories(self) -> Iterator[Story]:
+    def by_episode(self) -> Iterator[EpisodeRecords]:
         """Those of groups come step by step."""
         for _, lines in groupby(self._sorter, _identity):
-            yield self._story([*lines])
+            yield self._records_of([*lines])
 
     def _lines(self, rank: int, path: Path) -> Iterator[Declaration | LoggedEpisode | Result]:
         for number, record in records(path, self.keys.is_known):
@@ -165,7 +168,7 @@ class Log:
             raise _not_unique(name, place, episode.place)
         return name
 
-    def _story(self, lines: list[LoggedEpisode | Result]) -> Story:
+    def _records_of(self, lines: list[LoggedEpisode | Result]) -> EpisodeRecords:
         parts = [each for each in lines if isinstance(each, LoggedEpisode)]
         episode = self._joined(parts) if parts else None
         results = [each for each in lines if isinstance(each, Result)]
@@ -185,7 +188,9 @@ class Log:
         results = _without_repeats(sorted(results, key=lambda each: each.step or 0))
         if episode and episode.group:
             episode = episode._replace(result=results[0])
-        return Story(episode, results, given - len(results) + sum(not each.is_part for each in parts[1:]))
+        return EpisodeRecords(
+            episode, results, given - len(results) + sum(not each.is_part for each in parts[1:])
+        )
 
     def _joined(self, parts: list[LoggedEpisode]) -> LoggedEpisode:
         """The rows of an episode, and any record of it that was delivered again."""

@@ -15,7 +15,7 @@ from ledger.core.settings import Settings
 from ledger.core.skills import Level, is_free_of
 from ledger.errors import LedgerError, suggestion
 from ledger.ingest.chances import Chances
-from ledger.ingest.log import Log, Story, no_episode, require_not_before
+from ledger.ingest.log import EpisodeRecords, Log, no_episode, require_not_before
 from ledger.ingest.parser import Declaration, LoggedEpisode, Place, Result, SkillLine
 from ledger.ingest.recorded import Recorded
 from ledger.ingest.sorter import Sorter
@@ -53,11 +53,11 @@ class IngestPlan:
         self._known = Counter[tuple[int, str | None]]()
         for declaration in self._declarations():
             self._add_skill(declaration)
-        stories = log.stories()
-        while page := {self._key(story): story for story in islice(stories, _PAGE)}:
+        episodes = log.by_episode()
+        while page := {self._key(records): records for records in islice(episodes, _PAGE)}:
             states = recorded.find([*page])
-            for key, story in page.items():
-                self._add_story(story, states.get(key))
+            for key, records in page.items():
+                self._add_records(records, states.get(key))
         self._require_nothing_left_out()
         self._require_no_leaps()
 
@@ -101,12 +101,12 @@ class IngestPlan:
             self.candidates[step].append(skill)
         self._levels[skill.id] = skill.level, step or 0
 
-    def _key(self, story: Story) -> Key:
-        first = story.episode or story.results[0]
-        return first.id, self._step_of(first) if story.episode and story.episode.group else None
+    def _key(self, records: EpisodeRecords) -> Key:
+        first = records.episode or records.results[0]
+        return first.id, self._step_of(first) if records.episode and records.episode.group else None
 
-    def _add_story(self, story: Story, state: EpisodeState | None) -> None:
-        episode, results, repeats = story
+    def _add_records(self, records: EpisodeRecords, state: EpisodeState | None) -> None:
+        episode, results, repeats = records
         first = episode or results[0]
         step = self._step_of(first)
         for line in filter(None, (episode, *results)):
@@ -123,8 +123,8 @@ class IngestPlan:
                 self._require_same(episode, assignments, state)
             else:
                 # An episode of the last moments of a period may be logged after the next has begun.
-                is_straggler = self._log.is_timed and not grouped and step == self._recorded.last_step - 1
-                earliest = self._order(episode, step + bool(is_straggler))
+                is_late = self._log.is_timed and not grouped and step == self._recorded.last_step - 1
+                earliest = self._order(episode, step + bool(is_late))
                 self._add(earliest, episode)
                 self.episodes += 1
                 parts = [f"in step {step}"] + [f"of the family {episode.family!r}"] * bool(episode.family)
@@ -287,5 +287,5 @@ def _report(result: Result, step: int | None) -> Report:
     return Report(id=result.id, step=step, outcome=outcome)
 
 
-def _stem(name: str) -> str | None:
+def _stem(name: str) -> str:
     return name.rstrip("0123456789")

@@ -13,9 +13,9 @@ from ledger.common.batching import unwrapped
 from ledger.common.validation import described
 from ledger.errors import Conflict, Halted, LedgerError, NoSuchEpisode
 from ledger.guards.credentials import scrubbed
-from ledger.service.gate import Gate, Tokens, refusal
+from ledger.service.access import AccessControl, Tokens, refusal
 from ledger.service.limits import Overloaded
-from ledger.service.metrics import Metrics
+from ledger.service.metrics import ServiceMetrics
 from ledger.service.operating import ReportPage, act
 from ledger.service.served import ServedLedger
 from ledger.service.service import Failed, Service
@@ -55,13 +55,13 @@ def application(service: Service, tokens: Tokens) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
     )
-    metrics = Metrics()
+    metrics = ServiceMetrics()
     _add_episodes(app.router, service)
     _add_library(app.router, service)
     _add_monitoring(app.router, service, metrics)
     app.add_exception_handler(LedgerError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse)
-    app.add_middleware(Gate, tokens=tokens, metrics=metrics)
+    app.add_middleware(AccessControl, tokens=tokens, metrics=metrics)
     return app
 
 
@@ -73,7 +73,7 @@ def _add_episodes(routes: APIRouter, service: Service) -> None:
 
     @routes.post("/v1/episodes/{id:path}/outcome", response_model_exclude_none=True)
     async def report(id: _Id, ending: bodies.EpisodeEnding) -> bodies.EndingStatus:
-        """Record an episode's outcome, or give it up."""
+        """Record an episode's outcome, or give it up. Send it whole, as a different one gets a 409."""
         unwrapped(*await service.report([(id, ending)]))
         return bodies.EndingStatus(id=id)
 
@@ -132,7 +132,7 @@ def _add_library(routes: APIRouter, service: Service) -> None:
         return HTMLResponse(await page.of(service.ledger), headers={"Cache-Control": "no-store"})
 
 
-def _add_monitoring(routes: APIRouter, service: Service, metrics: Metrics) -> None:
+def _add_monitoring(routes: APIRouter, service: Service, metrics: ServiceMetrics) -> None:
     def watch(name: str, meaning: str) -> None:
         metrics.watch(name, meaning, lambda: getattr(service.ledger, name) if service.is_ready else 0)
 

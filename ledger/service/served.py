@@ -14,8 +14,8 @@ from ledger.core.commands import Acknowledge, Assign, Begin, Command, Report
 from ledger.core.episodes import Episode
 from ledger.core.skills import SkillText
 from ledger.errors import Conflict, Halted
-from ledger.service.asks import Ask, embed_together
 from ledger.service.limits import CROWDED_SECONDS, Limits, Overloaded
+from ledger.service.skill_requests import SkillRequest, embed_together
 from ledger.state import names
 from ledger.state.history import History
 from ledger.state.orders import StandingOrders
@@ -57,14 +57,16 @@ class ServedLedger(Ledger):
     def commit_all(self, jobs: Sequence[Job[Any]]) -> Sequence[Any]:
         return self._episodes.batcher.run_all(jobs)
 
-    def advise_all(self, asks: Sequence[Ask]) -> list[list[bodies.Advice] | Exception]:
-        results: dict[Ask, list[bodies.Advice] | Exception] = dict(embed_together(self.adviser, asks))
-        embedded = [ask for ask in asks if ask not in results]
-        operations = [self._episodes.handing_out(ask.episodes, ask.draw) for ask in embedded]
-        drawn = self._episodes.run_all(operations, expected=[ask.episodes[0].id for ask in embedded])
-        for ask, each in zip(embedded, drawn, strict=True):
-            results[ask] = each if isinstance(each, Exception) else ask.advice(*each)
-        return [results[ask] for ask in asks]
+    def advise_all(self, requests: Sequence[SkillRequest]) -> list[list[bodies.Advice] | Exception]:
+        results: dict[SkillRequest, list[bodies.Advice] | Exception] = dict(
+            embed_together(self.adviser, requests)
+        )
+        embedded = [request for request in requests if request not in results]
+        operations = [self._episodes.handing_out(request.episodes, request.draw) for request in embedded]
+        drawn = self._episodes.run_all(operations, expected=[request.episodes[0].id for request in embedded])
+        for request, each in zip(embedded, drawn, strict=True):
+            results[request] = each if isinstance(each, Exception) else request.advice(*each)
+        return [results[request] for request in requests]
 
     def picking_up(self, name: str) -> Job[Episode]:
         """Unlike `episode`, it keeps nothing in memory."""

@@ -17,8 +17,8 @@ from ledger.retrieval.embedding import CachedEmbedder, recorded_embedder
 from ledger.rules import DEFAULT_RULES
 from ledger.rules.types import not_loaded
 from ledger.runs import Reader
+from ledger.service.access import WORKER_TOKEN, Tokens, is_loopback
 from ledger.service.app import application
-from ledger.service.gate import WORKER_TOKEN, Tokens, is_loopback
 from ledger.service.limits import Limits
 from ledger.service.served import ServedLedger
 from ledger.service.service import Service
@@ -105,6 +105,7 @@ def _listening(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError) as error:
-        raise LedgerError(f"Cannot listen on {host!r}, port {port}: {error}.") from None
+        cause = str(error).rstrip(".")
+        raise LedgerError(f"Cannot listen on {host!r}, port {port}: {cause}.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

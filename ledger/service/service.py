@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from ledger.client import bodies
 from ledger.common.loading import describe
 from ledger.errors import Damaged, Halted, LedgerError
-from ledger.service.asks import Ask
 from ledger.service.lanes import Lane
 from ledger.service.served import ServedLedger
+from ledger.service.skill_requests import SkillRequest
 
 TICK_SECONDS = 0.5
 _T = TypeVar("_T")
@@ -32,7 +32,7 @@ class Service:
         self._opener, self._ledger = opener, ledger
         self._trouble = _REOPENING if ledger else _STANDING_BY
         # Outcomes have a lane of their own, so that they never wait for an embedder.
-        self._asks = Lane(partial(self._each_guarded, ServedLedger.advise_all))
+        self._skill_requests = Lane(partial(self._each_guarded, ServedLedger.advise_all))
         self._commits = Lane(partial(self._each_guarded, ServedLedger.commit_all))
         self._wake = asyncio.Event()
 
@@ -53,7 +53,7 @@ class Service:
             yield
         finally:
             ticking.cancel()
-            self._asks.close()
+            self._skill_requests.close()
             self._commits.close()
             try:
                 if self._ledger:
@@ -62,10 +62,10 @@ class Service:
                 self._complain(error)
 
     async def start(self, start: bodies.EpisodeStart | bodies.GroupStart) -> list[bodies.Advice]:
-        ask, ledger = Ask.of_start(start), self.ledger
-        if not ledger.has_room(size := len(ask.episodes)):
-            await self._commits.one(partial(ledger.require_room, ask.episodes[0].id, size))
-        advice: list[bodies.Advice] = await self._asks.one(ask)
+        request, ledger = SkillRequest.of_start(start), self.ledger
+        if not ledger.has_room(size := len(request.episodes)):
+            await self._commits.one(partial(ledger.require_room, request.episodes[0].id, size))
+        advice: list[bodies.Advice] = await self._skill_requests.one(request)
         self._wake_if_full()
         return advice
 
@@ -73,11 +73,11 @@ class Service:
         episode = await self._commits.one(self.ledger.picking_up(name))
         if isinstance(body, bodies.TurnRequest):
             episode.turn = max(body.turn - 1, 0)
-            ask = Ask([episode], retrieves=False, observation=body.observation)
+            request = SkillRequest([episode], retrieves=False, observation=body.observation)
         else:
             episode.turn = body.turn
-            ask = Ask([episode], retrieves=False, choice=body.skills)
-        advice: bodies.Advice = (await self._asks.one(ask))[0]
+            request = SkillRequest([episode], retrieves=False, choice=body.skills)
+        advice: bodies.Advice = (await self._skill_requests.one(request))[0]
         return advice
 
     async def report(self, endings: Sequence[tuple[str, bodies.EpisodeEnding]]) -> Sequence[object]:

@@ -34,7 +34,7 @@ class Closing(NamedTuple):
     version: int
 
 
-class _Plan(NamedTuple):
+class _Counting(NamedTuple):
     """The steps that count at a closing, the stragglers that they leave, and the earlier ones that end."""
 
     ready: list[int]
@@ -55,12 +55,12 @@ class Traffic:
         self._closed_at: dict[int, float] = {}
         self._stragglers: dict[str, EpisodeState] = {}
         self._late: dict[str, EpisodeState] = {}
-        self._usual_delay, self._stirred = 0, False
+        self._usual_delay, self._has_changed = 0, False
         self._load(history)
 
     def __bool__(self) -> bool:
         """Whether closing a step has anything to do here."""
-        return bool(self._waiting or self._stragglers) or self._stirred
+        return bool(self._waiting or self._stragglers) or self._has_changed
 
     @property
     def waiting(self) -> int:
@@ -77,7 +77,7 @@ class Traffic:
 
     def find(self, name: str, position: int | None = None) -> EpisodeState | None:
         """`position` is that of the ledger that has been followed so far, if that is not its head."""
-        state = self._held(name)
+        state = self._in_memory(name)
         if state or position == 0:
             return state
         until = self._store.head.position if position is None else position
@@ -85,7 +85,7 @@ class Traffic:
 
     def find_all(self, names: Collection[str]) -> dict[str, EpisodeState | None]:
         """Looks up some hundred episodes in one query."""
-        found = {name: self._held(name) for name in names}
+        found = {name: self._in_memory(name) for name in names}
         topics = [ev.episode_topic(name) for name, state in found.items() if state is None]
         return found | self._read_back(self._store.rows_of(topics) if topics else ())
 
@@ -97,12 +97,12 @@ class Traffic:
             self._stragglers[name] = state
         elif state.is_finished:
             self._late[name] = state
-        self._stirred = True
+        self._has_changed = True
 
     def due(self, closing: Closing) -> list[ev.Event]:
         """What closing a step adds to its facts."""
         ready, left_behind, ended, usual_delay = self._plan(closing)
-        if not (ready or ended or self._stirred):
+        if not (ready or ended or self._has_changed):
             return []
         stragglers = [state for name, state in (self._stragglers | left_behind).items() if name not in ended]
         counted = ev.TrafficCounted(
@@ -141,9 +141,9 @@ class Traffic:
         self._stragglers |= left_behind
         open_steps = {*self._by_step, *(state.step for state in self._stragglers.values())}
         self._closed_at = {step: time for step, time in self._closed_at.items() if step in open_steps}
-        self._late, self._stirred = {}, False
+        self._late, self._has_changed = {}, False
 
-    def _held(self, name: str) -> EpisodeState | None:
+    def _in_memory(self, name: str) -> EpisodeState | None:
         return self._waiting.get(name) or self._stragglers.get(name) or self._late.get(name)
 
     def _read_back(self, rows: Iterable[Row], position: int | None = None) -> dict[str, EpisodeState]:
@@ -156,7 +156,7 @@ class Traffic:
                     states[event.episode] = updated(states.get(event.episode), step, event)
         return states
 
-    def _plan(self, closing: Closing) -> _Plan:
+    def _plan(self, closing: Closing) -> _Counting:
         """Whether a step counts depends on no outcome of a later one, which keeps the tests valid."""
         ready, later = [], self.waiting
         delays: list[int] = []
@@ -176,7 +176,7 @@ class Traffic:
         overdue = dict(takewhile(lambda each: self._is_overdue(each[1].step, closing), incomplete.items()))
         slow = [closing.step - state.step for state in complete.values() if state.is_finished]
         usual = max([*slow, *(delays or [self._usual_delay])]) if closing.version > 1 else 0
-        return _Plan(ready, left_behind, complete | overdue, usual)
+        return _Counting(ready, left_behind, complete | overdue, usual)
 
     def _is_overdue(self, started: int, closing: Closing) -> bool:
         since = closing.time if started == closing.step else self._closed_at.get(started)

@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from ledger import FailedReflection, Origin, Settings, Turn, branch_run
 from ledger.client import bodies
 from ledger.core import events as ev
-from ledger.service.asks import Ask
 from ledger.service.served import ServedLedger
+from ledger.service.skill_requests import SkillRequest
 from ledger.state import snapshots
 from ledger.storage.schema import REVISION
 from ledger.writing.evaluations import Unplayed
@@ -98,7 +98,7 @@ def served(run):
             for name in (f"{step}-{number}" for number in range(60)):
                 task = "A parcel is late, and a customer wrote."
                 body = bodies.EpisodeStart(id=name, task=task, needs_receipt=True, trace_id=f"trace-{name}")
-                [[advice]] = ledger.advise_all([Ask.of_start(body)])
+                [[advice]] = ledger.advise_all([SkillRequest.of_start(body)])
                 graded = {"score": 0.1 + 0.8 * ("order number" in advice.prompt), "metrics": {"tokens": 9}}
                 ending = (
                     {"unfinished": "unserved"} if name == "0-1" else graded | {"received": advice.receipt}

@@ -10,7 +10,7 @@ from threading import Thread
 import urllib3
 
 from ledger import Settings
-from ledger.service.gate import Tokens
+from ledger.service.access import Tokens
 from ledger.service.limits import Limits
 from ledger.service.served import ServedLedger
 from ledger.service.server import http_server

@@ -155,7 +155,7 @@ def test_a_full_disk_is_told_to_the_caller_and_holds_it_up_once(tmp_path, serve,
             process.rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
             episode.finish(True)
         assert not episode.recorded and 'did not confirm {"id": "before"' in caplog.text
-        monkeypatch.delattr("ledger.client.client._RETRY_PAUSE")
+        monkeypatch.delattr("ledger.client.client._RETRY_PAUSE")  # so that another try would raise
         assert not client.record([episode]) and not serve_one(client, "during").served
         assert service.request("/health").status == 200
         process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)

@@ -8,9 +8,9 @@ import pytest
 
 from ledger import Guards, Halted, Ledger, LedgerError, import_bank
 from ledger.client import bodies
-from ledger.service.asks import Ask
 from ledger.service.limits import Limits
 from ledger.service.served import ServedLedger
+from ledger.service.skill_requests import SkillRequest
 from ledger.storage.inbox import Request, waiting_requests
 from ledger.storage.store import Store
 from ledger.writing import acts
@@ -106,7 +106,7 @@ def test_a_failing_embedder_is_a_503_and_holds_no_outcome_up(run, caplog):
 
 def test_an_embedder_that_is_down_is_waited_for_once_and_a_bad_text_fails_alone(run):
     def advise(*tasks):
-        asks = [Ask.of_start(bodies.EpisodeStart(id=f"for {task}", task=task)) for task in tasks]
+        asks = [SkillRequest.of_start(bodies.EpisodeStart(id=f"for {task}", task=task)) for task in tasks]
         return [type(each) for each in ledger.advise_all(asks)]
 
     with ServedLedger(str(run), Limits(), embedder=(embedder := Failing()), settings=SIMILAR) as ledger:

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ledger.errors import LedgerError
-from ledger.service.metrics import Metrics
+from ledger.service.metrics import ServiceMetrics
 
 WORKER_TOKEN, OPERATOR_TOKEN = "LEDGER_TOKEN", "LEDGER_OPERATOR_TOKEN"
 MAX_BODY_BYTES = 2**20
@@ -51,8 +51,8 @@ def refusal(status: int, detail: str) -> Response:
     return JSONResponse({"detail": detail}, status, headers.get(status))
 
 
-class Gate:
-    def __init__(self, app: ASGIApp, tokens: Tokens, metrics: Metrics) -> None:
+class AccessControl:
+    def __init__(self, app: ASGIApp, tokens: Tokens, metrics: ServiceMetrics) -> None:
         self._app, self._tokens, self._metrics = app, tokens, metrics
         self._in_flight = 0
 

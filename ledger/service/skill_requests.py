@@ -14,7 +14,7 @@ from ledger.retrieval.view import LibraryView
 from ledger.writing.live_episodes import TaskSkills
 
 
-class Ask:
+class SkillRequest:
     """A request for skills: for the task, and then either for an observation or of the agent's choice."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Ask:
         self._observation, self._choice = observation, choice
 
     @classmethod
-    def of_start(cls, start: bodies.EpisodeStart | bodies.GroupStart) -> "Ask":
+    def of_start(cls, start: bodies.EpisodeStart | bodies.GroupStart) -> "SkillRequest":
         first = Episode(start.id, 0, start.id, start.task, start.family, None, start.task_id, size=1)
         first.policy, first.needs_receipt, first.trace_id = start.policy, start.needs_receipt, start.trace_id
         if isinstance(start, bodies.EpisodeStart):
@@ -82,15 +82,17 @@ class Ask:
         return len(episode.assignments)
 
 
-def embed_together(adviser: Adviser, asks: Sequence[Ask]) -> Iterator[tuple[Ask, Halted]]:
+def embed_together(
+    adviser: Adviser, requests: Sequence[SkillRequest]
+) -> Iterator[tuple[SkillRequest, Halted]]:
     """Fill the embedder's cache, and give the requests that it fails. One that is down is waited for once."""
-    queries = {ask: texts for ask in asks if (texts := [*ask.queries(adviser.view)])}
+    queries = {request: texts for request in requests if (texts := [*request.queries(adviser.view)])}
     try:
         if adviser.embedder:
             adviser.embedder.embed([*chain.from_iterable(queries.values())])
     except Exception as error:
-        for ask in queries:
+        for request in queries:
             if len(queries) == 1 or isinstance(error, Halted):
-                yield ask, Halted(describe(error))
+                yield request, Halted(describe(error))
             else:
-                yield from embed_together(adviser, [ask])
+                yield from embed_together(adviser, [request])
