@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ledger import Client
 
-ledger = Client(os.environ.get("LEDGER_URL", "http://127.0.0.1:8420"))
+ledger = Client(os.environ.get("LEDGER_URL", "http://127.0.0.1:8420"), deadline=10)
 
 
 def agent(skills: str) -> bool:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from ledger.errors import Halted, LedgerError
 
 _KEPT_CONNECTIONS = 64
+_LATE = "The ledger's service did not answer in time."
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=BaseModel)
 
@@ -47,7 +48,7 @@ class Transport:
             try:
                 return model.model_validate_json(reply.result(until - time.monotonic()))
             except TimeoutError:
-                raise Halted("The ledger's service did not answer in time.") from None
+                raise Halted(_LATE) from None
             except ValidationError:
                 raise Halted("What answered is not the ledger's service.") from None
 
@@ -63,10 +64,10 @@ class Transport:
             self._pools[process] = urllib3.PoolManager(
                 maxsize=_KEPT_CONNECTIONS, retries=False, headers=self._headers
             )
-        problem, urls, pool = "The deadline passed.", self._urls, self._pools[process]
+        problem, urls, pool = "", self._urls, self._pools[process]
         for url in [*urls, *urls]:
             if (left := until - time.monotonic()) <= 0:
-                break
+                raise Halted(_LATE)
             try:
                 reply = pool.request("GET" if data is None else "POST", url + path, data, timeout=left)
             except urllib3.exceptions.HTTPError as error:
