@@ -1,4 +1,4 @@
-"""`accelerate launch --module replay` starts here."""
+"""`python -m replay` starts here."""
 
 import sys
 

@@ -28,7 +28,7 @@ from replay.sql.cli import add_sql_commands
 from replay.state.names import find_skill
 from replay.state.skills import STATUSES
 from replay.state.verdicts import FINDINGS
-from replay.verify.checks import report_as_text
+from replay.verify.checks import verification_as_text
 from replay.verify.verification import verify_run
 from replay.whatif import whatif, whatif_as_text
 from replay.why.comparison import comparisons_as_text, episodes_behind
@@ -105,9 +105,9 @@ def whatif_command(options: argparse.Namespace) -> None:
 
 def verify_command(options: argparse.Namespace) -> int:
     """Whether the record holds: its chain, texts, assignments and decisions."""
-    report = verify_run(options.run, options.head, options.rules)
-    console.show(report.as_json(), report_as_text, options.json)
-    return 0 if report.holds else 1
+    result = verify_run(options.run, options.head, options.rules)
+    console.show(result.as_json(), lambda _: verification_as_text(result), options.json)
+    return 0 if result.holds else 1
 
 
 def events_command(options: argparse.Namespace) -> None:
@@ -168,13 +168,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("state", state_command, past=True, top="skills of each status")
 
     option = add("skills", skills_command, past=True, top="skills").add_argument
-    option("--status", type=str.lower, choices=STATUSES, action="append", default=[], help="may be repeated")
+    option(
+        "--status",
+        type=str.lower,
+        choices=STATUSES,
+        action="append",
+        default=[],
+        help="may be repeated; by default, all but the rejected",
+    )
     option("--verdict", type=str.lower, choices=FINDINGS, action="append", default=[], help="may be repeated")
-    option("--level", type=str.lower, choices=LEVELS)
-    option("--family", metavar="NAME")
+    option("--level", type=str.lower, choices=LEVELS, help="only skills of this level")
+    option("--family", metavar="NAME", help="only skills that are confined to this family")
     option("--text", metavar="WORDS", default="", help="all must occur in the skill's id or text")
-    option("--sort", type=str.lower, choices=SORT_KEYS, default="admitted")
-    option("--reverse", action="store_true")
+    option("--sort", type=str.lower, choices=SORT_KEYS, default="admitted", help="figures go largest first")
+    option("--reverse", action="store_true", help="sort the other way")
 
     option = add("diff", diff_command, top="skills of each section").add_argument
     option("first", metavar="A", type=int, help="a step")

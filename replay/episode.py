@@ -19,7 +19,7 @@ _BEGINNINGS = [ev.EpisodeBegun.kind, ev.EpisodeFinished.kind, ev.EpisodeUnfinish
 
 
 @dataclass(frozen=True)
-class Turn:
+class TranscriptTurn:
     """The first `repeated` characters of `shown` are the last turn's, with its reply."""
 
     speaker: str
@@ -32,7 +32,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Episode:
+class EpisodeRecord:
     """`unfinished` says why it has no outcome. `turns` is None if no transcript was kept."""
 
     id: str
@@ -47,10 +47,10 @@ class Episode:
     score: float | None
     metrics: dict[str, float]
     unfinished: str | None
-    turns: list[Turn] | None
+    turns: list[TranscriptTurn] | None
 
 
-def read_episode(history: History, name: str, step: int | None = None) -> Episode:
+def read_episode(history: History, name: str, step: int | None = None) -> EpisodeRecord:
     """Groups use the same ids in every step. With no `step`, it is the last one, with a transcript if any."""
     if step not in (None, history.last_step + 1):
         history.require_step(step or 0)
@@ -91,7 +91,7 @@ def _unknown(history: History, name: str, step: int | None) -> LedgerError:
     return LedgerError(f"There is no episode {name!r} in {place}{history.store.location}.{hint}")
 
 
-def _described(history: History, state: EpisodeState, transcript: ev.TranscriptKept | None) -> Episode:
+def _described(history: History, state: EpisodeState, transcript: ev.TranscriptKept | None) -> EpisodeRecord:
     begun, report = state.begun, state.report
     texts = contents(history.store, [begun.task, *(transcript.digests() if transcript else ())])
 
@@ -99,7 +99,7 @@ def _described(history: History, state: EpisodeState, transcript: ev.TranscriptK
         return "".join(texts[each].decode(errors="replace") if each in texts else ERASED for each in pieces)
 
     turns = [
-        Turn(
+        TranscriptTurn(
             turn.speaker,
             turn.skills,
             text(*shown),
@@ -111,7 +111,7 @@ def _described(history: History, state: EpisodeState, transcript: ev.TranscriptK
         for turn, shown in (zip(transcript.turns, transcript.shown(), strict=True) if transcript else ())
     ]
     outcome = report.outcome if report else "awaited"
-    return Episode(
+    return EpisodeRecord(
         id=begun.episode,
         step=state.step,
         group=begun.group or begun.named_group,
@@ -128,7 +128,7 @@ def _described(history: History, state: EpisodeState, transcript: ev.TranscriptK
     )
 
 
-def episode_as_text(episode: Episode, *, in_full: bool = False) -> str:
+def episode_as_text(episode: EpisodeRecord, *, in_full: bool = False) -> str:
     facts = {
         "Outcome": outcome_in_words(episode),
         "Metrics": ", ".join(f"{name} {value:g}" for name, value in episode.metrics.items()),
@@ -155,7 +155,7 @@ def episode_as_text(episode: Episode, *, in_full: bool = False) -> str:
     return "\n".join(lines)
 
 
-def outcome_in_words(episode: Episode) -> str:
+def outcome_in_words(episode: EpisodeRecord) -> str:
     if episode.unfinished:
         return f"none ({episode.unfinished})"
     won = [] if episode.success is None else ["success" if episode.success else "failure"]

@@ -47,11 +47,11 @@ _UNREAD = (
 
 _IMPORT_DECISIONS = (ev.SkillAdmitted, ev.SkillRejected, ev.SkillExited)
 
-Revision = Callable[[ev.RunStarted], ev.RunStarted]
+SettingsChange = Callable[[ev.RunStarted], ev.RunStarted]
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class DatedFate:
     """`fate` is "kept", "benched", "rejected", an exit or an advised one. `step` is when it came."""
 
     fate: str
@@ -69,14 +69,14 @@ class ChangedSetting:
 
 
 @dataclass(frozen=True, slots=True)
-class ChangedSkill:
+class ChangedFate:
     """`no_evidence_after` is given where it stays here for longer than evidence on it really came."""
 
     id: str
     title: str | None
     level: Level
-    actual: Ending
-    whatif: Ending
+    actual: DatedFate
+    whatif: DatedFate
     differs_from: int
     no_evidence_after: int | None
 
@@ -90,20 +90,20 @@ class WhatIf:
     untestable: list[str]
     unread: list[str]
     diverges_at: int | None
-    changes: list[ChangedSkill]
+    changes: list[ChangedFate]
 
 
-class _Endings(dict[str, Ending]):
+class _Fates(dict[str, DatedFate]):
     def follow(self, event: ev.Event) -> None:
         match event:
             case ev.SkillAdmitted() | ev.SkillReinstated():
-                self[event.skill] = Ending("kept", None)
+                self[event.skill] = DatedFate("kept", None)
             case ev.SkillRejected() | ev.SkillBenched():
-                self[event.skill] = Ending(event.kind, event.step)
+                self[event.skill] = DatedFate(event.kind, event.step)
             case ev.SkillExited():
-                self[event.skill] = Ending(event.fate, event.step)
+                self[event.skill] = DatedFate(event.fate, event.step)
             case ev.ExitAdvised() if self[event.skill].step is None:
-                self[event.skill] = Ending(f"would be {event.fate}", event.step)
+                self[event.skill] = DatedFate(f"would be {event.fate}", event.step)
 
 
 def whatif(history: History, rules: str | None = None, assignments: Sequence[str] = ()) -> WhatIf:
@@ -146,9 +146,9 @@ def _sampling(rules: Rules) -> tuple[object, ...]:
     return rules.select, rules.reserve, rules.assign
 
 
-def _decide_again(history: History, revised: Revision) -> tuple[_Endings, _Endings, dict[str, int]]:
+def _decide_again(history: History, revised: SettingsChange) -> tuple[_Fates, _Fates, dict[str, int]]:
     """The recorded outcomes, those that the facts lead to, and the last step with evidence on each skill."""
-    library, facts, actual, other = Library(), Facts(), _Endings(), _Endings()
+    library, facts, actual, other = Library(), Facts(), _Fates(), _Fates()
     last_evidence: dict[str, int] = {}
     inherited: ev.RunBranched | None = None
     skill_cache = SkillCache(history.store, embedder=None)
@@ -191,19 +191,19 @@ def _start(library: Library, run: ev.RunStarted, branched: ev.RunBranched | None
 
 
 def _nearest(skill_cache: SkillCache, library: Library, facts: Facts) -> Nearest:
-    """Another library holds other rivals. Those that the record does not name are measured now."""
+    """Another library has other neighbours. Those that the record does not name are measured now."""
     likeness = skill_cache.likeness(library, facts.proposals)
 
-    def nearest(proposal: ev.SkillProposed, rivals: Duplicates) -> list[ev.Neighbour]:
-        found = (*likeness.nearest(proposal, rivals), *recorded_nearest(proposal, rivals))
+    def nearest(proposal: ev.SkillProposed, duplicates: Duplicates) -> list[ev.Neighbour]:
+        found = (*likeness.nearest(proposal, duplicates), *recorded_nearest(proposal, duplicates))
         return sorted({each.skill: each for each in found}.values(), key=lambda each: -each.similarity)
 
     return nearest
 
 
 def _changes(
-    history: History, actual: _Endings, other: _Endings, last_evidence: dict[str, int]
-) -> Iterator[ChangedSkill]:
+    history: History, actual: _Fates, other: _Fates, last_evidence: dict[str, int]
+) -> Iterator[ChangedFate]:
     differing = [each for _, each in history.proposals() if actual[each.skill] != other[each.skill]]
     texts = skill_texts(history.store, (proposal.text for proposal in differing))
     for proposal in differing:
@@ -211,7 +211,7 @@ def _changes(
         until = history.last_step if now.left is None else now.left
         # An outside agent may have gone on using a skill that had left.
         seen_until = until if was.left is None else max(was.left, last_evidence.get(proposal.skill, 0))
-        yield ChangedSkill(
+        yield ChangedFate(
             id=proposal.skill,
             title=text.title if text else None,
             level=proposal.level,
@@ -245,7 +245,7 @@ def _shown(value: object) -> str:
     return "none" if value is None else str(value).lower()
 
 
-def _row(change: ChangedSkill) -> list[str]:
+def _row(change: ChangedFate) -> list[str]:
     was, now = (
         each.fate + ("" if each.step is None else f" at {each.step}")
         for each in (change.actual, change.whatif)

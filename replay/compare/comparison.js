@@ -47,7 +47,7 @@ function setUpComparison({ panels, measure, is_bars: isBars }, index) {
     return { title, x, panes: [{ y, traces: series.map((each) => methodTrace(each, isBars, series)) }] };
   };
   const options = { height: 280, minWidth: 340, barmode: "group" };
-  figure(find(`#figure-${index + 1}`), options, () => ({ panels: panels.map(panel) }));
+  figure(find(`#figure-${index + 1}`), options, () => panels.map(panel));
 }
 
 (await pageData()).figures.forEach(setUpComparison);

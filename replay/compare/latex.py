@@ -42,7 +42,8 @@ def _spanning(grid: Grid) -> Iterator[str]:
     for split, columns in groupby(grid.splits):
         width = len([*columns])
         cells.append(rf"\multicolumn{{{width}}}{{c}}{{{_text(split)}}}")
-        rules += [rf"\cmidrule(lr){{{first}-{first + width - 1}}}"] * bool(split)
+        if split:
+            rules.append(rf"\cmidrule(lr){{{first}-{first + width - 1}}}")
         first += width
     yield from (_row(cells), " ".join(rules))
 

@@ -1,6 +1,6 @@
 """What a ledger offers to a comparison: its evaluations, its last validation, and what training cost."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +33,18 @@ class Measurement:
     is_validation: bool = False
 
 
+@dataclass(frozen=True)
+class Cost:
+    """Of training up to the evaluated step. In a table it is the mean over seeds."""
+
+    environment_steps: float
+    policy_tokens: float
+    reflection_tokens: float
+    seconds: float
+    reflection_seconds: float
+    """The reflector's own time, most of which runs beside the update and so adds nothing to `seconds`."""
+
+
 @dataclass
 class ComparedRun:
     """`curve` holds each step's validation."""
@@ -49,19 +61,15 @@ class ComparedRun:
     digests: dict[str, str] = field(default_factory=dict)
     """Of each split's rows, where the environment notes one."""
 
-    def cost_until(self, step: int) -> Counter[str]:
-        total = Counter[str]()
-        for cost in (cost for at, cost in self.costs if at <= step):
-            total.update(
-                environment_steps=cost.environment_steps,
-                policy_tokens=cost.prompt_tokens + cost.reply_tokens,
-                reflection_tokens=cost.reflection_tokens,
-                reflection_milliseconds=round(
-                    1000 * (cost.reflection_seconds or cost.seconds.get("reflection", 0))
-                ),
-                milliseconds=round(1000 * sum(cost.seconds.values())),
-            )
-        return total
+    def cost_until(self, step: int) -> Cost:
+        costs = [cost for at, cost in self.costs if at <= step]
+        return Cost(
+            sum(cost.environment_steps for cost in costs),
+            sum(cost.prompt_tokens + cost.reply_tokens for cost in costs),
+            sum(cost.reflection_tokens for cost in costs),
+            sum(sum(cost.seconds.values()) for cost in costs),
+            sum(cost.reflection_seconds or cost.seconds.get("reflection", 0) for cost in costs),
+        )
 
 
 def compared_run(history: History) -> ComparedRun:
@@ -70,9 +78,10 @@ def compared_run(history: History) -> ComparedRun:
     validations: dict[int, list[Result]] = defaultdict(list)
     evaluations: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in counted_results(history.results()):
-        (
-            evaluations[result.evaluation, result.split] if result.evaluation else validations[result.step]
-        ).append(result)
+        if result.evaluation:
+            evaluations[result.evaluation, result.split].append(result)
+        else:
+            validations[result.step].append(result)
     settings = {f"ledger.{name}": value for name, value in run.settings.model_dump().items()}
     settings |= run.model_dump(include={"rules", "embedder"}) | run.config
     settings |= {key: value for key, value in run.notes.items() if key.startswith(_WEIGHTY_NOTES)}

@@ -74,9 +74,8 @@ def _within(each: Measurement, run: ComparedRun | None) -> Measurement:
     if run is None:
         return each
     is_earlier = each.label == run.label and each.step != run.last_step
-    return replace(
-        each, terms=run.settings | each.terms, label=each.label + f" at step {each.step}" * is_earlier
-    )
+    label = f"{each.label} at step {each.step}" if is_earlier else each.label
+    return replace(each, terms=run.settings | each.terms, label=label)
 
 
 def _without_superseded(measurements: Sequence[Measurement]) -> list[Measurement]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from operator import attrgetter
 from statistics import fmean
 
@@ -11,7 +11,7 @@ from ledger.core.events import EpisodeEvaluated, Mode
 from ledger.errors import LedgerError, suggestion
 from replay.compare.differences import Difference, Measure, differences
 from replay.compare.intervals import margin
-from replay.compare.measurements import ComparedRun
+from replay.compare.measurements import ComparedRun, Cost
 from replay.compare.rows import MethodRuns, rows_of
 
 _USUAL_BASELINE = "grpo"
@@ -47,18 +47,6 @@ class Curve:
     mode: Mode
     steps: dict[int, Rate]
     scores: dict[int, Rate]
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Of training up to the evaluated step, as a mean over seeds."""
-
-    environment_steps: float
-    policy_tokens: float
-    reflection_tokens: float
-    seconds: float
-    reflection_seconds: float
-    """The reflector's own time, most of which runs beside the update and so adds nothing to `seconds`."""
 
 
 @dataclass(frozen=True)
@@ -184,15 +172,7 @@ def _cost(row: MethodRuns, runs: Mapping[str, ComparedRun]) -> Cost | None:
     totals = [runs[run].cost_until(step) for run, step in trained.items() if run in runs and runs[run].costs]
     if len(totals) < len(trained):
         return None
-    counts = (
-        fmean(total[name] for total in totals)
-        for name in ("environment_steps", "policy_tokens", "reflection_tokens")
-    )
-    steps, policy, reflection = counts
-    times = (
-        fmean(total[name] for total in totals) / 1000 for name in ("milliseconds", "reflection_milliseconds")
-    )
-    return Cost(steps, policy, reflection, *times)
+    return Cost(*map(fmean, zip(*map(astuple, totals), strict=True)))
 
 
 def _mean(values: Iterable[int | None]) -> float | None:

@@ -6,7 +6,7 @@ from replay.compare.grids import Grid, caveats, grids_of
 from replay.compare.tables import RunComparison
 
 
-def compared_as_text(compared: RunComparison, families: bool = False) -> str:
+def compared_as_text(compared: RunComparison, families: bool) -> str:
     notes = "\n".join(wrapped(note, "") for note in caveats(compared))
     return "\n\n".join([*map(_table, grids_of(compared, families)), notes]).rstrip()
 

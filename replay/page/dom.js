@@ -16,15 +16,15 @@ function element(tag, properties, ...children) {
   return node;
 }
 
+const paragraph = (...children) => element("p", {}, ...children);
+const note = (...children) => element("p", { className: "note" }, ...children);
+const notice = (...children) => element("p", { className: "empty" }, ...children);
+
 function badge(text, { hue, sign }) {
   const node = element("span", { className: "badge" }, text);
   node.dataset.sign = sign;
   node.style.setProperty("--hue", `var(--${hue})`);
   return node;
-}
-
-function sayEmpty(section, message) {
-  Object.assign(section.querySelector(".empty"), { hidden: !message, textContent: message ?? "" });
 }
 
 // Returns a function that takes a list and a page's number, from 1, and gives that page of it.
@@ -50,17 +50,19 @@ function pager(node, size, turnTo) {
 }
 
 // On a narrow screen each row becomes a block, in which a cell is labelled with its column.
+function labelledCell(label, content, className = "") {
+  const node = element("td", { className }, content);
+  node.dataset.label = label;
+  return node;
+}
+
 function stackedTable(header, rows) {
-  const cell = (content, index) => {
-    const node = element("td", {}, content);
-    node.dataset.label = header[index];
-    return node;
-  };
   const names = header.map((name) => element("th", { scope: "col" }, name));
+  const row = (cells) => element("tr", {}, ...cells.map((cell, index) => labelledCell(header[index], cell)));
   return element(
     "table",
     { className: "stacked" },
     element("thead", {}, element("tr", {}, ...names)),
-    element("tbody", {}, ...rows.map((row) => element("tr", {}, ...row.map(cell)))),
+    element("tbody", {}, ...rows.map(row)),
   );
 }

@@ -60,14 +60,13 @@ function followThemeAndWidth() {
 }
 
 // Gives a section its figure, and returns the function that asks for it to be drawn again. `describe` gives the
-// panels, what to say if something is missing, or both. With `keepsView`, a new drawing keeps the zoom and the legend.
+// panels. With `keepsView`, a new drawing keeps the zoom and the legend.
 function figure(section, options, describe) {
   const chart = section.querySelector(".chart");
 
   function draw() {
     if (!section.clientWidth) return void unseen.add(draw);
-    const { panels = [], missing } = describe();
-    sayEmpty(section, missing);
+    const panels = describe();
     chart.hidden = !panels.length;
     if (chart.hidden) return;
     const width = chart.clientWidth;

@@ -1,4 +1,4 @@
-// Each audit's verdict, with the rows behind it.
+// Each audit's answer, with the rows behind it.
 
 const OUTCOMES = {
   passed: { hue: "green", sign: "✓" },
@@ -25,19 +25,8 @@ function setUpAudits({ audits }) {
       element(
         "details",
         { open: status === "failed" },
-        element(
-          "summary",
-          {},
-          badge(status, OUTCOMES[status]),
-          element("strong", {}, question),
-          element("p", {}, verdict),
-        ),
-        element(
-          "p",
-          { className: "note" },
-          element("code", {}, `${name}.sql`),
-          rows.length ? " gives as evidence:" : " has no rows to show.",
-        ),
+        element("summary", {}, badge(status, OUTCOMES[status]), element("strong", {}, question), paragraph(verdict)),
+        note(element("code", {}, `${name}.sql`), rows.length ? " gives as evidence:" : " has no rows to show."),
         rows.length > 0 && auditTable(rows),
       ),
     );

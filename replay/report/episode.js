@@ -17,7 +17,7 @@ function quoted(caption, text, className = "") {
 
 function skillList(lead, ids) {
   const links = ids.flatMap((id) => [", ", skillsById.has(id) ? skillLink(id) : id]).slice(1);
-  return element("p", { className: "note" }, `${lead}: `, ...(ids.length ? links : ["none"]), ".");
+  return note(`${lead}: `, ...(ids.length ? links : ["none"]), ".");
 }
 
 function turnOf({ number, speaker, skills, shown, reply, errors, status }, earlier) {
@@ -30,8 +30,8 @@ function turnOf({ number, speaker, skills, shown, reply, errors, status }, earli
   return element(
     "div",
     { className: "turn" },
-    skipped > 0 && element("p", { className: "empty" }, `Left out: ${counted(skipped, "turn")}.`),
-    element("p", {}, element("strong", {}, `Turn ${number}`), ` · the ${speaker}${status ? ` ${status}` : ""}`),
+    skipped > 0 && notice(`Left out: ${counted(skipped, "turn")}.`),
+    paragraph(element("strong", {}, `Turn ${number}`), ` · the ${speaker}${status ? ` ${status}` : ""}`),
     speaker === "agent" &&
       String(skills.toSorted()) !== String(earlier.skills.toSorted()) &&
       skillList("Its skills", skills),
@@ -43,7 +43,7 @@ function turnOf({ number, speaker, skills, shown, reply, errors, status }, earli
 
 function transcriptOf({ outcome, metrics, task, given, withheld, turns }) {
   return [
-    element("p", {}, "Outcome: ", element("strong", {}, outcome), metrics && ` (${metrics})`),
+    paragraph("Outcome: ", element("strong", {}, outcome), metrics && ` (${metrics})`),
     skillList("Given", given),
     withheld.length > 0 && skillList("Withheld", withheld),
     task !== "" && quoted("The task", task),
@@ -56,8 +56,8 @@ function showEpisode([step, id = ""]) {
   const title = `Episode ${id}, of step ${step}`;
   const command = episodeCommand(Number(step), id);
   const body = episode
-    ? [...transcriptOf(episode), element("p", { className: "note" }, command, " prints it in full.")]
-    : [element("p", { className: "empty" }, "This report does not hold it. Try ", command, ".")];
+    ? [...transcriptOf(episode), note(command, " prints it in full.")]
+    : [notice("This report does not hold it. Try ", command, ".")];
   find("#episode").replaceChildren(element("div", {}, backLink(), pageHeading(title), ...body));
   return title;
 }

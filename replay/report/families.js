@@ -63,7 +63,7 @@ function setUpFamilies({ families, splits, skills, step: last }) {
   const draw = figure(find("#families"), { height: 175, minWidth: 280 }, () => {
     const utilities = page.flatMap((family) => family.utility);
     const reach = [1.1 * Math.min(-0.05, ...utilities), 1.1 * Math.max(0.05, ...utilities)];
-    return { panels: page.map((family) => panel(family, reach)) };
+    return page.map((family) => panel(family, reach));
   });
   choice.onchange = () => setQuery("families", { split: choice.value });
   find("#families-pager").hidden = families.length <= FAMILIES_PER_PAGE;

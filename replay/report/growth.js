@@ -52,6 +52,6 @@ function setUpGrowth({ pools, frames, step, settings, has_capacity }) {
       ...panel("Task-level pool", pools.task, settings.capacity),
       ...panel("Step-level pool", pools.step, settings.capacity),
     ];
-    return { panels: byLevel.length > 1 ? [...panel("Whole library", wholeLibrary(pools)), ...byLevel] : byLevel };
+    return byLevel.length > 1 ? [...panel("Whole library", wholeLibrary(pools)), ...byLevel] : byLevel;
   });
 }

@@ -38,10 +38,6 @@ function setUpLearning({ training, splits, step, graded, kind }) {
       const curve = successCurve(name, training, "muted", { width: 1.5, showlegend: false, ...(graded && asScores) });
       panels.unshift(panel(name, [curve], graded ? axisTitle("Mean score") : undefined));
     }
-    const lacking = isTraining && !splits.length;
-    return {
-      panels,
-      missing: lacking ? "No validations were recorded, so there are no skill-assisted or skill-free curves." : null,
-    };
+    return panels;
   });
 }

@@ -70,8 +70,6 @@ function setUpLifecycle({ skills, pools, frames, step: last }) {
     );
     const panes = [pane("Skills", 3, lines), pane("In and out", 5, moves), pane("Rejected", 2, rejections)];
     const first = skills.some((skill) => skill.proposed === 0) ? 0.5 - interval : 0;
-    return {
-      panels: [{ x: stepAxis(first, ends.at(-1) + 0.5), panes: panes.filter(({ traces }) => traces.length) }],
-    };
+    return [{ x: stepAxis(first, ends.at(-1) + 0.5), panes: panes.filter(({ traces }) => traces.length) }];
   });
 }

@@ -124,8 +124,6 @@ function lifePanel(skill, { min_mastery }) {
 function setUpLives({ skills, examples, settings }) {
   const telling = examples.map((id) => skillsById.get(id)).filter((skill) => skill.evidence);
   const chosen = telling.length ? telling : [skills.find((skill) => skill.evidence)];
-  figure(find("#lives"), { height: 270, minWidth: 280 }, () => ({
-    panels: chosen.map((skill) => lifePanel(skill, settings)),
-  }));
+  figure(find("#lives"), { height: 270, minWidth: 280 }, () => chosen.map((skill) => lifePanel(skill, settings)));
   find("#lives-links").append(...chosen.map(({ id, title }) => skillLink(id, `${id}: ${title.slice(0, 80)}`)));
 }

@@ -14,14 +14,8 @@ const fateOf = (skill) => FATES.find(({ key }) => key === skill.status) ?? FATES
 function pointAt(skill, step) {
   const index = skill.life.step.findLastIndex((each) => each <= step);
   if (index < 0) return null;
-  const { status, evidence, utility, mastery } = skill.life;
-  return {
-    skill,
-    status: status[index],
-    evidence: evidence[index],
-    utility: utility[index],
-    mastery: mastery[index],
-  };
+  const figures = Object.entries(skill.life).map(([name, values]) => [name, values[index]]);
+  return { skill, ...Object.fromEntries(figures) };
 }
 
 const hasLeft = (point) => point.status === fateOf(point.skill).key;
@@ -179,7 +173,7 @@ function setUpPlane({ skills, frames, step: last, settings }) {
   const draw = figure(find("#plane"), options, () => {
     const step = frames[slider.value];
     find("#plane-shown").value = slider.ariaValueText = `${step} of ${last}`;
-    return { panels: [...panel("task", step), ...panel("step", step)] };
+    return [...panel("task", step), ...panel("step", step)];
   });
   slider.oninput = draw;
   slider.onchange = () => setQuery("plane", { step: frames[slider.value] });

@@ -4,8 +4,6 @@ const VERDICT_HUES = { helps: "blue", harms: "vermilion", negligible: "green" };
 const CHECKS = { true: ["met", { hue: "green", sign: "✓" }], false: ["not met", { hue: "grey", sign: "✕" }] };
 const PIECES = { same: "span", gap: "span", removed: "del", added: "ins" };
 
-const paragraph = (...children) => element("p", {}, ...children);
-const note = (...children) => element("p", { className: "note" }, ...children);
 const sectionOf = (heading, ...children) => element("section", {}, element("h2", {}, heading), ...children);
 
 const sentence = (text) =>
@@ -20,14 +18,13 @@ function blockOf(block) {
 
 const toldSection = ({ heading, blocks }) => sectionOf(heading, ...blocks.map(blockOf));
 
-function earlierState({ id, life }, step) {
-  const index = life ? life.step.findLastIndex((each) => each <= step) : -1;
-  const at = (column) => life[column][index];
+function earlierState(skill, step) {
+  const then = skill.life && pointAt(skill, step);
   let said = `After step ${step}, it was not in the library.`;
-  if (index >= 0) {
-    said = `After step ${step}, it was ${at("status")}, with ${counted(at("evidence"), "comparison")}`;
-    said += at("evidence") ? ` and a utility of ${signed(at("utility"))}.` : ".";
-    if (report.measures === "skill") said += ` Its verdict was “${at("verdict")}”.`;
+  if (then) {
+    said = `After step ${step}, it was ${then.status}, with ${counted(then.evidence, "comparison")}`;
+    said += then.evidence ? ` and a utility of ${signed(then.utility)}.` : ".";
+    if (report.measures === "skill") said += ` Its verdict was “${then.verdict}”.`;
   }
   return element(
     "p",
@@ -119,7 +116,7 @@ function lifePanels(skill, step) {
 function setUpSkillPage() {
   let skill, step;
   const draw = figure(find("#skill-life"), { height: 250, minWidth: 340 }, () =>
-    skill?.evidence ? { panels: lifePanels(skill, step) } : {},
+    skill?.evidence ? lifePanels(skill, step) : [],
   );
   const fill = (selector, ...children) => find(selector).replaceChildren(element("div", {}, ...children));
 
@@ -128,7 +125,7 @@ function setUpSkillPage() {
     step = /^\d+$/.test(query.get("step")) && query.get("step") < report.step ? Number(query.get("step")) : null;
     find("#skill-life").hidden = !skill?.evidence;
     if (!skill) {
-      fill("#skill-top", backLink(), pageHeading(id), element("p", { className: "empty" }, "This run has no such skill."));
+      fill("#skill-top", backLink(), pageHeading(id), notice("This run has no such skill."));
       fill("#skill-rest");
       return id;
     }

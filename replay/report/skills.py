@@ -12,7 +12,7 @@ from replay.report.timeline import Columns, Point, columns
 from replay.report.versions import Change, changes
 from replay.state.skills import short_verdict
 from replay.state.verdicts import costs_in_words, effect_in_words
-from replay.why.layout import Block, Check, Checklist, Section, Table
+from replay.why.layout import Block, Checklist, ChecklistItem, Section, Table
 from replay.why.narration import grounds, results
 from replay.why.results import EpisodePair, Why
 from replay.why.status import status_in_words
@@ -112,6 +112,6 @@ def _printable(block: Block) -> Block:
             return Table(block.header, [[*map(printable, row)] for row in block.rows])
         case Checklist():
             return Checklist(
-                printable(block.lead), [Check(it.met, printable(it.text)) for it in block.checks]
+                printable(block.lead), [ChecklistItem(it.met, printable(it.text)) for it in block.checks]
             )
     return printable(block)

@@ -107,9 +107,7 @@ function setUpTable(report) {
   function row(skill) {
     const cells = keys.map((key) => {
       const { name, value, cell = value, isNumber } = COLUMNS[key];
-      const node = element("td", { className: isNumber ? "number" : "" }, value(skill) !== null && cell(skill));
-      node.dataset.label = name;
-      return node;
+      return labelledCell(name, value(skill) !== null && cell(skill), isNumber ? "number" : "");
     });
     return element("tr", {}, ...cells);
   }
@@ -130,6 +128,6 @@ function setUpTable(report) {
         words.every((word) => texts.get(skill).includes(word)),
     );
     table.tBodies[0].replaceChildren(...pageOf(matches.sort(byColumn(COLUMNS[key], direction)), page).map(row));
-    sayEmpty(find("#skills"), matches.length ? null : "No skill matches.");
+    find("#skills .empty").hidden = matches.length > 0;
   });
 }

@@ -30,6 +30,6 @@ function setUpTime({ time, step }) {
 
   figure(find("#time"), { height: 210, minWidth: 340 }, () => {
     const x = { ...stepAxis(0, step), range: [-0.6, step + 0.6] };
-    return { panels: [{ x, panes: [{ y: axisTitle("Seconds"), traces: stages.map(bars) }] }] };
+    return [{ x, panes: [{ y: axisTitle("Seconds"), traces: stages.map(bars) }] }];
   });
 }

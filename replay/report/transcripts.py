@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from ledger.state.history import History
-from replay.episode import Episode, Turn, outcome_in_words, read_episode
+from replay.episode import EpisodeRecord, TranscriptTurn, outcome_in_words, read_episode
 from replay.report.plain import visible
 from replay.state.verdicts import amount
 from replay.why.results import EpisodePair
@@ -43,7 +44,7 @@ class ShownEpisode:
 def episodes_of(history: History, pairs: Iterable[EpisodePair]) -> list[ShownEpisode]:
     found: dict[tuple[int, str], ShownEpisode] = {}
     room = MAX_CHARACTERS
-    for _, pair in zip(range(MAX_PAIRS), pairs, strict=False):
+    for pair in islice(pairs, MAX_PAIRS):
         for name in (pair.treated.episode, pair.withheld.episode):
             if (pair.step, name) not in found:
                 episode = found[pair.step, name] = _shown(read_episode(history, name, pair.step), pair.step)
@@ -53,7 +54,7 @@ def episodes_of(history: History, pairs: Iterable[EpisodePair]) -> list[ShownEpi
     return [*found.values()]
 
 
-def _shown(episode: Episode, step: int) -> ShownEpisode:
+def _shown(episode: EpisodeRecord, step: int) -> ShownEpisode:
     turns = [*enumerate(episode.turns or (), 1)]
     if len(turns) > MAX_TURNS:
         turns = turns[: MAX_TURNS // 2] + turns[-MAX_TURNS // 2 :]
@@ -69,7 +70,7 @@ def _shown(episode: Episode, step: int) -> ShownEpisode:
     )
 
 
-def _turn(number: int, turn: Turn) -> ShownTurn:
+def _turn(number: int, turn: TranscriptTurn) -> ShownTurn:
     shown, reply, errors = map(_clipped, (turn.shown[turn.repeated :], turn.reply, turn.errors or ""))
     return ShownTurn(number, turn.speaker, turn.skills, shown, reply, errors, turn.status)
 

@@ -51,10 +51,10 @@ def changes(store: Store, old: Skill, new: Skill) -> list[Change] | None:
         for path in sorted(before.keys() | after.keys())
         if before.get(path) != after.get(path) and not (in_text and path.lower() == MAIN_FILE.lower())
     ]
-    rest = [Change("Other files", [], f"{len(paths) - _MOST_FILES:,} more changed.")] * (
-        len(paths) > _MOST_FILES
-    )
-    return [*in_text, *(_in_file(path, before, after) for path in paths[:_MOST_FILES]), *rest]
+    found = [*in_text, *(_in_file(path, before, after) for path in paths[:_MOST_FILES])]
+    if len(paths) > _MOST_FILES:
+        found.append(Change("Other files", [], f"{len(paths) - _MOST_FILES:,} more changed."))
+    return found
 
 
 def _in_text(old: SkillText, new: SkillText) -> Iterator[Change]:
@@ -89,11 +89,13 @@ def change_in(part: str, old: str, new: str, note: str = "") -> Change:
 def _by_line(old: Sequence[str], new: Sequence[str]) -> Iterator[Piece]:
     shown = 0
     for hunk in SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
-        yield from [Piece("gap", "…\n")] * (hunk[0][1] > shown)
+        if hunk[0][1] > shown:
+            yield Piece("gap", "…\n")
         for tag, first, last, start, end in hunk:
             before, after, shown = "".join(old[first:last]), "".join(new[start:end]), last
             yield from [Piece("same", before)] if tag == "equal" else _by_word(before, after)
-    yield from [Piece("gap", "…")] * (0 < shown < len(old))
+    if 0 < shown < len(old):
+        yield Piece("gap", "…")
 
 
 def _by_word(before: str, after: str) -> Iterator[Piece]:

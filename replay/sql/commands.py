@@ -27,6 +27,7 @@ from replay.sql.reference import SHARED_MEANINGS, VIEWS, no_such_view
 _INDENT = "    "
 _EVIDENCE_ROWS = 5
 _MAY_READ_TRANSCRIPTS = re.compile(r"turns|reflections|show|schema|duckdb_|sqlite_|pg_|pragma|query", re.I)
+"""Transcripts are slow to load, so a query gets them only if it could name or list their views."""
 
 
 class ViewDescription(TypedDict):
@@ -147,7 +148,7 @@ def _files_as_text(views: list[ViewDescription]) -> str:
 
 
 def _views_as_text(views: list[ViewDescription]) -> str:
-    lines = []
+    lines: list[str] = []
     for view in views:
         columns = f"Columns: {', '.join(view['columns'])}"
         lines += _heading(view), wrapped(view["description"], _INDENT), wrapped(columns, _INDENT)

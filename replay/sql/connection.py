@@ -38,14 +38,16 @@ def connect(
             raise Damaged(f"{store.location} holds a value that does not fit its column.") from None
         except (duckdb.OperationalError, duckdb.FatalException) as error:
             raise Halted(f"Cannot build the tables of {store.location}: {error}") from None
-        _create_views(connection, ["views.sql", *["transcripts.sql"] * transcripts], set_aside)
+        _create_views(connection, "views.sql", set_aside)
+        if transcripts:
+            _create_views(connection, "transcripts.sql", set_aside)
         seal(connection, writable)
         on_failure.pop_all()
     return connection
 
 
-def _create_views(connection: Connection, scripts: list[str], set_aside: bool) -> None:
+def _create_views(connection: Connection, name: str, set_aside: bool) -> None:
     [(last_step,)] = connection.execute("SELECT last_step FROM cache.settings").fetchall()
     closed = f"step <= {last_step:d}"
     shown = f"({closed} OR set_aside)" if set_aside else f"{closed} AND NOT set_aside"
-    connection.execute("\n".join(map(script, scripts)).format(shown=shown))
+    connection.execute(script(name).format(shown=shown))

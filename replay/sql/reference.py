@@ -30,7 +30,7 @@ def _on_one_line(comment: str) -> str:
 VIEWS = {
     name: _parsed(comment) for comment, name in re.findall(r"((?:--.*\n)+)CREATE VIEW (\w+) AS", _SOURCE)
 }
-SHARED_MEANINGS = _parsed(_SOURCE.split("\n\n")[1]).meanings
+SHARED_MEANINGS = _parsed(re.findall(r"-- These columns .*\n(?:--.*\n)+", _SOURCE)[0]).meanings
 
 
 def no_such_view(name: str) -> str:

@@ -45,7 +45,7 @@ def verdict_state(verdict: Verdict) -> VerdictState:
 
 def effect_in_words(state: VerdictState) -> str:
     low, high = state.interval
-    return "" if state.effect is None else f"{state.effect:+.3f} ({low:+.3f} to {high:+.3f})"
+    return "" if state.effect is None else f"{state.effect:+z.3f} ({low:+.3f} to {high:+.3f})"
 
 
 def error_rate_in_words(derived: bool) -> str:

@@ -51,7 +51,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Report:
+class Verification:
     checks: list[Check]
     events: int
     head: str
@@ -67,9 +67,9 @@ class Report:
         return {"holds": self.holds, "events": self.events, "head": self.head, "checks": checks}
 
 
-def report_as_text(report: dict[str, Any]) -> str:
-    rows = [[check["name"], check["status"], check["detail"]] for check in report["checks"]]
-    verdict = "No check failed." if report["holds"] else "The record does not hold."
+def verification_as_text(result: Verification) -> str:
+    rows = [[check.name, check.status, check.detail] for check in result.checks]
+    conclusion = "No check failed." if result.holds else "The record does not hold."
     return (
-        f"{table(['check', 'result', 'detail'], rows)}\n\n{verdict}\nHead: {printable(str(report['head']))}"
+        f"{table(['check', 'result', 'detail'], rows)}\n\n{conclusion}\nHead: {printable(str(result.head))}"
     )

@@ -11,16 +11,16 @@ from ledger.state.history import History
 from ledger.storage.location import Run
 from ledger.storage.records import GENESIS, Entry, Link, Row, decode, link_hash
 from ledger.storage.store import Store
-from replay.verify.checks import Check, Report
+from replay.verify.checks import Check, Verification
 from replay.verify.rederive import Rederivation
 
 
-def verify_run(run: Run, head: str | None = None, rules: str | None = None) -> Report:
+def verify_run(run: Run, head: str | None = None, rules: str | None = None) -> Verification:
     """A ledger that is too damaged to open fails too. `rules` names a user's own rule set, to be loaded."""
     try:
         store = Store(run)
     except Damaged as error:
-        return Report([_chain_check(str(error))], events=0, head="")
+        return Verification([_chain_check(str(error))], events=0, head="")
     with store:
         if rules:
             _load_own_rules(store, rules)
@@ -37,7 +37,7 @@ def _load_own_rules(store: Store, rules: str) -> None:
     load_rules(rules)
 
 
-def verify(store: Store, head: str | None = None) -> Report:
+def verify(store: Store, head: str | None = None) -> Verification:
     if head is not None and not re.fullmatch(r"[0-9a-f]{16,64}", head := head.strip().lower()):
         raise LedgerError("--head takes the hash that the run printed, or at least its first 16 characters.")
     chain, texts = _chain_check(), Check("texts", "texts", "match their digests")
@@ -75,7 +75,7 @@ def verify(store: Store, head: str | None = None) -> Report:
             texts.fail(f"The text {digest[:12]} is gone, and this ledger records no redaction of it.", entry)
     texts.note("erased by a recorded redaction", len(erased))
     checks = [chain, _check_head(head, vouched, previous), texts, *rederivation.checks]
-    return Report(checks, events=previous.position, head=previous.hash)
+    return Verification(checks, events=previous.position, head=previous.hash)
 
 
 def broken_link(store: Store) -> str | None:

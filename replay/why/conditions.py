@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ledger.core.events import Condition
 from ledger.core.settings import Settings
-from replay.why.layout import Check, Checklist
+from replay.why.layout import Checklist, ChecklistItem
 
 _UNAIDED = "success without it - {confidence} standard errors"
 _QUANTITIES = {
@@ -50,11 +50,11 @@ def checklist(lead: str, conditions: Iterable[Condition], settings: Settings) ->
     return Checklist(lead, [_check(each, settings) for each in conditions])
 
 
-def _check(condition: Condition, settings: Settings) -> Check:
+def _check(condition: Condition, settings: Settings) -> ChecklistItem:
     name, source = _QUANTITIES.get(condition.quantity, (condition.quantity, ""))
     value, threshold = _distinct(condition.value, condition.threshold)
     name = name.replace("{confidence}", f"{settings.confidence:g}")
-    return Check(
+    return ChecklistItem(
         condition.holds, f"{name}: {value}, needs {_RELATIONS[condition.relation]} {threshold}{source}"
     )
 

@@ -17,15 +17,15 @@ from ledger.state.library import Skill, is_spared
 from ledger.state.names import exact
 from ledger.state.verdicts import derived_changes, is_derived, judged_library
 from ledger.storage.records import Entry
-from replay.fading import Fading
 from replay.state.skills import SkillState, changes_on_trial, rejected_states, skill_states
 from replay.state.verdicts import verdict_state
 from replay.state.waiting import waiting
 from replay.why import life as lives
 from replay.why.acts import ActIndex
+from replay.why.fading import Fading
 from replay.why.forecast import forecast
 from replay.why.life import DatedArms
-from replay.why.pairs import Pairs
+from replay.why.pairs import PairFinder
 from replay.why.results import (
     AdmissionRuling,
     LaterRuling,
@@ -44,7 +44,7 @@ from replay.why.results import (
 
 WEIGHTIEST = 5
 _Admission = ev.SkillAdmitted | ev.SkillRejected
-_Turn = ev.SkillBenched | ev.SkillReinstated | ev.ExitAdvised
+_LaterDecision = ev.SkillBenched | ev.SkillReinstated | ev.ExitAdvised
 
 
 class Explainer:
@@ -68,7 +68,7 @@ class Explainer:
             if parent := self._parent(skill):
                 self._revisions[parent.id].append(skill)
         self._known: dict[str, SkillState] = {}
-        self._pairs = Pairs(history)
+        self._pairs = PairFinder(history)
         self._episodes_of = lru_cache(maxsize=256)(self._read_episodes)
 
     def explain(self, skill: str) -> Why:
@@ -104,7 +104,7 @@ class Explainer:
             admission=self._admission(admission),
             ancestors=self._states(reversed(list(self._ancestors(proposal.replaces)))),
             descendants=self._states(sorted(self._descendants(skill), key=lambda each: each.number)),
-            turns=[_turn(event) for event in events if isinstance(event, _Turn)],
+            turns=[_later_ruling(event) for event in events if isinstance(event, _LaterDecision)],
             acts=self._acts.on(proposal),
             exit=next(exits, None),
         )
@@ -312,6 +312,6 @@ class Explainer:
         return {each: each and (found[each].decode() if each in found else ERASED) for each in digests}
 
 
-def _turn(event: _Turn) -> LaterRuling:
+def _later_ruling(event: _LaterDecision) -> LaterRuling:
     fate = event.fate if isinstance(event, ev.ExitAdvised) else None
     return LaterRuling(event.step, event.rule, event.conditions, event.kind, fate)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 
 from ledger.rules.types import Rules, Standing
-from replay.fading import Fading
+from replay.why.fading import Fading
 from replay.why.life import DatedArms
 from replay.why.results import Forecast
 

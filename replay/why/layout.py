@@ -14,7 +14,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Check:
+class ChecklistItem:
     met: bool
     text: str
 
@@ -24,7 +24,7 @@ class Checklist:
     """A sentence, and the conditions that it speaks of."""
 
     lead: str
-    checks: Sequence[Check]
+    checks: Sequence[ChecklistItem]
 
 
 Block = str | Table | Checklist

@@ -117,7 +117,7 @@ def comparisons(why: Why) -> Section:
 
 
 def pair(why: Why) -> Section:
-    heading = "An episode with it and one without"
+    heading = f"One {why.unit} with it and one without"
     if not (found := why.pair):
         return Section(heading, [])
 

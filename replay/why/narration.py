@@ -42,7 +42,7 @@ def grounds(why: Why) -> list[Section]:
     return [
         *(measured.life(why), measured.policies(why), measured.figures(why)),
         Section("Where it came from", [*_origin(why), *_admission(why)]),
-        Section("What happened to it", [*_turns(why)]),
+        Section("What happened to it", [*_later_events(why)]),
         _exits(why),
         Section("What is guaranteed", [*_guarantee(why)]),
         measured.comparisons(why),
@@ -77,7 +77,7 @@ def _origin(why: Why) -> Iterator[str]:
         error = f" It placed the first error at turn {turn}." if turn else ""
         task = f' of "{episode.task}"' if episode.task else "."
         yield f"It read {_episode(episode)}{task}{error}"
-    if origin.note:
+    if origin.note and not why.trial:  # in a trial it only describes the skill's folder
         note = ERASED if origin.note == ERASED else json.dumps(origin.note, ensure_ascii=False)
         yield f"It came with a note, which is no evidence: {_clipped(note)}"
 
@@ -120,7 +120,7 @@ def _versions(why: Why) -> Section:
     return Section("Its versions, oldest first. A new text starts with no evidence.", blocks)
 
 
-def _turns(why: Why) -> Iterator[Block]:
+def _later_events(why: Why) -> Iterator[Block]:
     """Within a step, the rules act before any operator."""
     turns: list[LaterRuling | ActOnSkill] = [*why.turns, *why.acts]
     for turn in sorted(turns, key=lambda each: each.step):

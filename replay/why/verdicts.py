@@ -9,6 +9,7 @@ from replay.state.verdicts import (
     amount,
     costs_in_words,
     effect_in_words,
+    extent_in_words,
     past_in_words,
     span_in_words,
 )
@@ -81,7 +82,12 @@ def _finding(why: Why) -> str:
 
 
 def history(why: Why) -> Section:
-    changes = [f"At step {change.step}, {' Then '.join(_changed(change))}" for change in why.verdicts]
+    def when(change: VerdictChange) -> str:
+        if why.trial and change.span:
+            return f"After {extent_in_words(change.span, why.trial)}"
+        return f"At step {change.step}"
+
+    changes = [f"{when(change)}, {' Then '.join(_changed(change))}" for change in why.verdicts]
     return Section("Its verdicts", changes)
 
 

@@ -15,6 +15,9 @@ CHROMIUM, FIREFOX = shutil.which("chromium"), shutil.which("firefox-esr") or shu
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
 needs_firefox = pytest.mark.skipif(not FIREFOX, reason="firefox is not on the PATH")
 
+PATIENCE = 120
+"""Seconds. A busy machine can take a minute to load Plotly."""
+
 # Plotly's drawings are images to a screen reader, and would take most of the time.
 VIOLATIONS = """axe.run({exclude: [".chart svg"]}, {resultTypes: ["violations"]}).then(found =>
     found.violations.flatMap(each => each.nodes.map(node => `${each.id}: ${node.html}`)))"""
@@ -26,6 +29,7 @@ class Tab:
 
     def __init__(self, page):
         self.page, self.problems = page, []
+        page.set_default_timeout(1000 * PATIENCE)
         page.on("console", lambda message: message.type == "error" and self.problems.append(message.text))
         page.on("pageerror", self.problems.append)
         page.on("dialog", lambda alert: (self.problems.append(alert.message), alert.dismiss()))
@@ -126,7 +130,9 @@ def firefox(profile):
     with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
         try:
             url = next(found[0] for line in process.stderr if (found := re.search(r"ws://\S+", line)))
-            with closing(create_connection(f"{url}/session", timeout=120, suppress_origin=True)) as socket:
+            with closing(
+                create_connection(f"{url}/session", timeout=PATIENCE, suppress_origin=True)
+            ) as socket:
                 yield FirefoxTab(socket)
         finally:
             process.terminate()

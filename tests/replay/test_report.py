@@ -320,7 +320,8 @@ def test_a_trial_says_what_to_keep_and_its_mirrored_pairs_pass_the_audits(tmp_pa
     assert "Keep 1 of 2 skills: good." in data["remarks"] and "Keep 1 of 2" in replay_text("summary", "run")
     scores = {name: [skill["pair"][arm]["score"] for arm in ARMS] for name, skill in by_id(data).items()}
     assert scores == {"good": [1, 0], "bad": [0, 1]}
-    assert "exit" not in replay_text("why", "run", "good")
+    told = replay_text("why", "run", "good")
+    assert "exit" not in told and re.search(r"After \d+ runs, it was found to help", told)
     gate = cli("replay", "gate", "run")
     assert gate.status == 1 and "out of its folder" in gate.out and gate.out.count("bad") == 1
     assert not re.search(r"\bsteps? |episode", replay_text("summary", "run") + gate.out + str(data["forest"]))

@@ -14,7 +14,7 @@ from ledger import Ledger, Settings
 from ledger.core.events import CostRecorded
 from ledger.storage import schema
 from tests.replay.browsing import CHROMIUM, FITS, Tab, firefox, needs_chromium, needs_firefox
-from tests.replay.stories import MARKUP, ingest
+from tests.replay.stories import MARKUP, ingest, write_edits
 from tests.support import (
     WordEmbedder,
     as_json,
@@ -30,6 +30,8 @@ from tests.support import (
 pytestmark = needs_chromium
 
 WIDE, NARROW = {"width": 1280, "height": 720}, {"width": 390, "height": 720}
+BARS = "document.querySelector('#figure-1 .chart').data.map(bars => [bars.x, bars.y])"
+COMPARED = [[["with skills", "without skills"], [0.75, 0.25]], [["without skills"], [0.5]]]
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +94,16 @@ def story(story, tmp_path_factory):
         ledger.record_cost(CostRecorded(seconds={"update": 1, "generation": 6}))
         ledger.record_cost(CostRecorded(seconds={"generation": 2, MARKUP: 1}))
     return run
+
+
+@pytest.fixture(scope="module")
+def comparison(story, tmp_path_factory):
+    """The page of `replay compare --plot`, for a run whose label is markup."""
+    run = shutil.copytree(story, tmp_path_factory.mktemp("comparison") / "run")
+    settings = library(run).run.settings
+    Ledger(run, embedder=WordEmbedder(), rules="paper", settings=settings, notes={"label": MARKUP}).close()
+    as_json("replay", "compare", run, "--plot", file := run.with_suffix(".html"))
+    return file.as_uri()
 
 
 @pytest.fixture
@@ -190,8 +202,12 @@ def test_filters_and_skills_have_links_and_back_returns_to_the_same_place(report
         report.page.go_back()
     assert (len(report.listed()), report("#search").input_value()) == (7, "")
 
+    report.go("skills?search=removed")
+    assert report.listed() == ["removed", "copy"]  # which has the text of the first
     report.go("skills?search=EGG+removed-first&status=active")
-    assert report("#skills .empty").inner_text() == "No skill matches."
+    assert (
+        report("#skills .empty").inner_text() == "No skill matches." and report("#skills .empty").is_visible()
+    )
 
 
 def test_a_link_to_a_section_lands_there_although_figures_load_above_it(report):
@@ -301,7 +317,7 @@ def test_a_skills_page_has_its_verdict_versions_and_transcripts_and_all_is_text(
 
 
 @needs_firefox
-def test_firefox_draws_the_same_page_and_follows_its_links(edits, page_of, tmp_path):
+def test_firefox_draws_both_pages_and_follows_links(edits, page_of, comparison, tmp_path):
     with firefox(tmp_path / "profile") as tab:
         tab.command("setViewport", viewport=NARROW)
         tab.command("navigate", url=f"{page_of(edits)}#audits?search=helps", wait="complete")
@@ -316,7 +332,14 @@ def test_firefox_draws_the_same_page_and_follows_its_links(edits, page_of, tmp_p
         ]
         assert tab(FITS) and tab.violations() == []
         tab.command("traverseHistory", delta=-1)
-        assert tab("[search.value, overview.hidden]") == ["helps", False] and tab.problems == []
+        assert tab("[search.value, overview.hidden]") == ["helps", False]
+
+        tab.command("navigate", url=comparison, wait="complete")
+        widths = tab("[...document.querySelectorAll('.barlayer .point')].map(bar => bar.getBBox().width)")
+        assert tab(BARS) == COMPARED and len(widths) == 3 and min(widths) > 20
+        assert tab("document.querySelector('.legendtext').textContent") == MARKUP
+        assert tab("document.querySelector('main a, img, .modebar-btn')") is None
+        assert tab(FITS) and tab.violations() == [] and tab.problems == []
 
 
 def test_traffic_is_not_called_training_and_has_no_empty_section(opened, shop):
@@ -355,20 +378,23 @@ def test_a_bank_without_steps_is_paged_and_shows_erased_text_as_such(opened, tmp
     assert report("#skills td").all_text_contents() == ["(text erased)k59", "undecided", "erased", "0"]
 
 
-def test_a_comparison_is_drawn_offline_and_its_labels_stay_text(browser, story, tmp_path):
-    run = shutil.copytree(story, tmp_path / "run")
-    settings = library(run).run.settings
-    Ledger(run, embedder=WordEmbedder(), rules="paper", settings=settings, notes={"label": MARKUP}).close()
-    as_json("replay", "compare", run, "--plot", tmp_path / "page.html")
+def test_a_comparison_is_drawn_offline_and_its_labels_stay_text(browser, comparison):
     report = Tab(browser.new_page(offline=True))
-    report.page.goto((tmp_path / "page.html").as_uri())
-    assert [
-        (bars["x"], bars["y"]) for bars in report("#figure-1 .chart").evaluate("chart => chart.data")
-    ] == [
-        (["with skills", "without skills"], [0.75, 0.25]),
-        (["without skills"], [0.5]),
-    ]
+    report.page.goto(comparison)
+    assert report("body").evaluate(f"() => {BARS}") == COMPARED
     assert all(bar.bounding_box()["width"] > 20 for bar in report(".barlayer .point").all())
     assert MARKUP in report.page.locator(".legendtext").first.text_content()
-    assert not report.page.locator("main a, img, .modebar-btn").count() and report.problems == []
+    assert not report.page.locator("main a, img, .modebar-btn").count() and report.violations() == []
+    assert report.problems == []
+    report.page.close()
+
+
+def test_a_run_on_postgresql_has_the_same_page_and_does_not_name_its_server(opened, postgres_url):
+    report = opened(write_edits(f"{postgres_url}?run=first", MARKUP))
+    assert report("#verdicts h1").inner_text() == "Run: first after step 1"
+    assert report(".headline").inner_text() == "Of 4 skills in use, 1 helps, none harms and 3 are undecided."
+    assert report.markers().keys() == {MARKUP} and report.violations() == []
+    report(".forest .helps a").click()
+    assert report("#pair .reply").last.text_content() == f"eat it {MARKUP}" and report.violations() == []
+    assert postgres_url.rpartition("/")[2] not in report("main").text_content()
     report.page.close()
