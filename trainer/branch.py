@@ -8,7 +8,7 @@ from ledger import LedgerError, Reader, Run, branch_run, locate, run_exists
 from ledger.core.events import RunBranched, RunStarted
 from trainer.config import Config
 from trainer.config.record import recorded_config, require_unrecorded, start_of
-from trainer.config.trust import TRUST_FLAG, require_harmless
+from trainer.config.trust import require_harmless, require_plain_files
 from trainer.run import Trained, train
 from trainer.runtime.checkpoints import checkpoint_folder, chosen_checkpoint, start_folder, verified
 from trainer.runtime.folders import write_whole
@@ -46,13 +46,11 @@ def branch(
     if own_folder and (file := locate(out).file) and file.is_relative_to(own_folder):
         raise LedgerError(f"{out} lies inside {parent}. Give the branch a place of its own.")
     sources = {checkpoint.name: verified(folder, checkpoint)}
-    if not trusts_run and (index := next(sources[checkpoint.name].glob("*/.metadata"), None)):
-        raise LedgerError(
-            f"{index} is a pickle of a sharded checkpoint, and can run code when torch loads it. "
-            f"If the run is yours, or you trust whoever made it, add {TRUST_FLAG}."
-        )
     if built := start_folder(folder, config.policy.model, run.seed):
         sources[built.name.removesuffix(str(run.seed)) + str(config.seed)] = built
+    if not trusts_run:
+        for source in sources.values():
+            require_plain_files(source)
 
     def copy_policy(run_id: str) -> None:
         """What a killed branch has left is used, and nothing else is touched."""

@@ -178,6 +178,13 @@ def test_a_sharded_checkpoint_needs_trust_as_its_index_is_a_pickle(trained):
     assert "--trust-run" in branch("--set=steps=2").err and not Path("new").exists()
 
 
+@pytest.mark.parametrize("target", ["marking.py", "."])
+def test_a_link_in_a_checkpoint_copies_nothing_into_a_branch(target, trained):
+    shutil.copytree(trained, "sent")
+    Path("sent/checkpoints/step-00001/notes").symlink_to(Path(target).resolve())
+    assert "is a link" in branch("--set=steps=2").err and not Path("new").exists()
+
+
 def test_a_models_own_code_is_not_run_or_asked_about(trained, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda _: "y")
     shutil.copytree(trained, "sent")

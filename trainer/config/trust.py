@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from ledger import LedgerError
@@ -10,6 +11,7 @@ from trainer.config import Config
 from trainer.config.environment import SHIPPED_ENVIRONMENTS
 
 TRUST_FLAG = "--trust-run"
+_IF_TRUSTED = f"If the run is yours, or you trust whoever made it, add {TRUST_FLAG}."
 IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
 SHIPPED_CODE = (
     *SHIPPED_ENVIRONMENTS.values(),
@@ -46,9 +48,21 @@ def require_harmless(config: Config, run: object, assignments: Iterable[str], *,
     ]
     if named:
         raise LedgerError(
-            f"{run} names code to run, or a place to reach: {'; '.join(named)}. If the run is yours, or you "
-            f"trust whoever made it, add {TRUST_FLAG}. Or give each of those keys yourself, with --set."
+            f"{run} names code to run, or a place to reach: {'; '.join(named)}. {_IF_TRUSTED} "
+            "Or give each of those keys yourself, with --set."
         )
+
+
+def require_plain_files(folder: Path) -> None:
+    """Refuse saved weights that could run code when loaded, or bring other files along when copied."""
+    for path in [folder, *folder.rglob("*")]:
+        if path.is_symlink():
+            cause = "a link, which could lead to any file on this machine"
+        elif path.name == ".metadata":
+            cause = "a pickle of a sharded checkpoint, and can run code when torch loads it"
+        else:
+            continue
+        raise LedgerError(f"{path} is {cause}. {_IF_TRUSTED}")
 
 
 def _risky(config: Config) -> Iterator[tuple[str, Any]]:
