@@ -8,7 +8,8 @@ function methodTrace({ label, place, x, means, margins }, isBars, series) {
   const hue = HUES[place % HUES.length];
   const shared = {
     legendrank: place,
-    error_y: { array: margins, thickness: 1, color: colour(isBars ? "ink" : hue) },
+    // Plotly would draw a missing margin as an interval of no width.
+    error_y: { array: margins.map((each) => each ?? NaN), thickness: 1, color: colour(isBars ? "ink" : hue) },
     hovertemplate: "%{y:.1%}",
   };
   if (!isBars) {

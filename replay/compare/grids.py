@@ -105,7 +105,7 @@ def _differences(differences: Sequence[Difference]) -> Grid:
         for each in differences
     ]
     title = f"Paired differences in {differences[0].measure} on the same tasks, with 95% intervals"
-    return Grid(title, ["Method", "Less", "Split", "Tasks", "Points", "Over seeds", "Over tasks"], rows, 3)
+    return Grid(title, ["Method", "Against", "Split", "Tasks", "Points", "Over seeds", "Over tasks"], rows, 3)
 
 
 def _costs(lines: Sequence[Line]) -> Grid:

@@ -31,6 +31,8 @@ def _of_the_skill(why: Why) -> Iterator[str]:
         yield f"Utility, the change in {why.judged} when injected: {_utility(why)}"
     if why.mastery is not None:
         yield f"Mastery, {why.judged} without it: {plus_minus(why.mastery, why.mastery_se, '.3f')}"
+    if why.evidence and why.span and not why.against:
+        yield "Utility weighs the evidence in another way than the effect does, and no verdict rests on it."
     if why.guarantee and why.status == "retired" and (why.utility or 0) > why.settings.useful_gain:
         yield "Both figures still count its earlier steps. Retirement asks whether the gain has lasted."
     if forecast := why.forecast:

@@ -383,6 +383,7 @@ def test_a_comparison_is_drawn_offline_and_its_labels_stay_text(browser, compari
     report.page.goto(comparison)
     assert report("body").evaluate(f"() => {BARS}") == COMPARED
     assert all(bar.bounding_box()["width"] > 20 for bar in report(".barlayer .point").all())
+    assert report(".errorbar path").count() == 0  # one seed gives no interval
     assert MARKUP in report.page.locator(".legendtext").first.text_content()
     assert not report.page.locator("main a, img, .modebar-btn").count() and report.violations() == []
     assert report.problems == []
