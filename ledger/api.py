@@ -34,7 +34,7 @@ from ledger.storage.location import Location, Run
 from ledger.storage.records import Commit
 from ledger.writing.evaluations import Evaluations
 from ledger.writing.live_episodes import LiveEpisodes
-from ledger.writing.proposals import Prepared, prepare, sealed, without_lost_ancestors
+from ledger.writing.proposals import Prepared, prepare, sealed
 from ledger.writing.transcripts import Turn, keep
 from ledger.writing.views import Views
 from ledger.writing.waiting_proposals import post_proposal, waiting_proposals
@@ -339,8 +339,7 @@ class Ledger:
         """Track the episodes that count, let skills leave, and consider the candidates in order."""
         with self._lock:
             waiting = waiting_proposals(self._writer.store)
-            kept = [without_lost_ancestors(each, self._writer.library) for each in waiting.values()]
-        proposed = dict(zip(waiting, self._prepared(kept), strict=True))
+        proposed = dict(zip(waiting, self._prepared([*waiting.values()]), strict=True))
         prepared = self._prepared(candidates)
         with self._lock:
             now = validated(ev.ClockRead, {"time": self._clock()}, "The clock").time

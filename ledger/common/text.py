@@ -16,7 +16,10 @@ def plus_minus(value: float | None, error: float | None, form: str) -> str:
 
 
 def wrapped(text: str, indent: str = "  ") -> str:
-    return textwrap.fill(printable(text), 100, initial_indent=indent, subsequent_indent=indent)
+    """Lines never break at a hyphen, which would split a skill's name or an option."""
+    return textwrap.fill(
+        printable(text), 100, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+    )
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], indent: str = "") -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, PydanticSerializationError
 
 from ledger.errors import LedgerError, suggestion
 
@@ -35,6 +35,14 @@ def validated(model: type[_M], data: object, where: str) -> _M:
         return model.model_validate(data)
     except ValidationError as error:
         raise LedgerError(f"{where}: {described(error.errors(), model)}") from None
+
+
+def as_json(model: BaseModel, where: str) -> str:
+    """A plain string may hold half of a surrogate pair, which validation lets through."""
+    try:
+        return model.model_dump_json()
+    except PydanticSerializationError:
+        raise LedgerError(f"{where} holds text that is not valid Unicode.") from None
 
 
 def described(problems: Iterable[ErrorDetails], model: type[BaseModel] = BaseModel) -> str:

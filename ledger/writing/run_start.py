@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from pydantic import JsonValue
 
+from ledger.common.validation import as_json
 from ledger.core import events as ev
 from ledger.errors import LedgerError
 from ledger.guards.credentials import scrubbed
@@ -13,6 +14,7 @@ from ledger.storage.location import Location
 
 
 def as_recorded(start: ev.RunStarted, embedder: CachedEmbedder | None) -> ev.RunStarted:
+    as_json(start, "The run's config or one of its notes")
     rules = rule_set(start.rules, start.settings)
     return start.model_copy(
         update={

@@ -32,6 +32,7 @@ from ledger.writing.batch import Batch, require_clean_names
 from ledger.writing.inbox_handler import InboxHandler
 from ledger.writing.proposals import Incoming, propose, without_lost_ancestors
 from ledger.writing.run_start import as_recorded, require_same_rules
+from ledger.writing.waiting_proposals import repost_without_lost_ancestors
 
 
 class Writer:
@@ -121,6 +122,8 @@ class Writer:
 
     def record_evaluation(self, commit: Commit) -> None:
         """Filed under the step that it evaluates, it outlasts a return to that step."""
+        if commit.step < 0:
+            raise LedgerError(f"An evaluation cannot be of step {commit.step}, as steps count from 0.")
         commit.step = min(commit.step, self.library.step)
         self.record(commit)
 
@@ -226,7 +229,7 @@ class Writer:
         acts = [act for act in history.acts() if act.step > step]
         with self._transaction():
             self.library, self.open_step = earlier, Facts()
-            self._stage(Commit(step, [mark]))
+            self._stage(marking := Commit(step, [mark]))
             if start and start != earlier.run:
                 self._stage(Commit(step, [start]))
             for _, act, proposals in acts:
@@ -236,6 +239,7 @@ class Writer:
                 elif act.erased:
                     self._stage(Commit(step, [act.model_copy(update={"skill": None})]))
             self._stage(*self.inbox.repeated_acts())
+            marking.requests += repost_without_lost_ancestors(self.store, self.library)
         self._end_groups()
         self._read_open_step(History(self.store))
 

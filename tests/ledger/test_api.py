@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ledger import Adviser, FailedReflection, Ledger, LedgerError, Origin, Turn, skill_section
+from ledger import Adviser, FailedReflection, Ledger, LedgerError, Origin, Turn, Unplayed, skill_section
 from tests.support import (
     WordEmbedder,
     as_json,
@@ -129,6 +129,7 @@ def test_recorded_episodes_survive_a_reopening_and_count_only_once_closed(run):
 def test_misuse_is_refused_and_leaves_the_ledger_usable(run, ledger):
     stock(ledger, candidate("taken"))
     episodes, late = play(ledger), ledger.start_group("late")
+    before_the_start = {"step": -1, "mode": "free", "split": "seen", "task_id": None, "family": None}
     for misuse, cause in [
         (lambda: ledger.report(episodes[0].id, True, step=1), "already has its outcome"),
         (lambda: ledger.record(late), "no outcome"),
@@ -144,6 +145,8 @@ def test_misuse_is_refused_and_leaves_the_ledger_usable(run, ledger):
         (lambda: ledger.close_step([candidate("taken")]), "already taken"),
         (lambda: ledger.close_step([candidate("short", embedding=[1, 0])]), "'short' has 2 numbers, not 512"),
         (lambda: ledger.propose(candidate("heir", restores="nobody")), "no skill 'nobody'"),
+        (lambda: ledger.propose(candidate("odd", origin=Origin("a model", reply="\ud800"))), "Unicode"),
+        (lambda: ledger.evaluations.record([Unplayed(before_the_start, "no game")]), "step -1"),
         (lambda: ledger.record_transcripts({"nobody": [Turn("hello")]}), "has the id 'nobody'"),
         (lambda: stock(ledger, candidate("more")), "under way"),
         (lambda: ledger.record_checkpoint("early"), "Close it"),
@@ -180,8 +183,16 @@ def test_a_waiting_revision_of_a_skill_that_was_set_aside_enters_as_a_new_skill(
         ledger.close_step([candidate("old")])
         assert ledger.propose(candidate("new", replaces="old"))
         ledger.rewind(0, "a test")
+        stock(ledger, candidate("stranger", id="old"))
         assert ledger.close_step().admitted == 1
-    assert [each.replaces for each in library(tmp_path).members.values()] == [None]
+    assert [each.replaces for each in library(tmp_path).members.values()] == [None, None]
+    assert len(events(tmp_path, "proposed")) == 2
+
+
+def test_a_config_that_is_not_unicode_is_refused_before_the_run_is_made(tmp_path):
+    with pytest.raises(LedgerError, match="not valid Unicode"):
+        Ledger(tmp_path / "run", embedder=None, config={"path": "\udcff"})
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_key_of_the_config_does_not_hide_a_change_of_the_run_s_own(tmp_path):
