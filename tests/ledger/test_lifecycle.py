@@ -271,7 +271,7 @@ def test_calls_that_arrive_during_a_write_share_the_next_and_its_fate(disk_fails
             sizes.append(sum(len(each.events) for each in commits))
             if len(sizes) == 1:
                 writing.wait(30)
-                while len(ledger._episodes.batcher._waiting) < 8:
+                while len(ledger._episodes.batcher._waiting) < 7 * 2 + 1:  # a start queues two jobs
                     Event().wait(0.005)
             elif disk_fails:
                 raise Halted("The disk is full.")
