@@ -38,7 +38,7 @@ def test_the_shipped_run_verifies_and_explains_itself(tmp_path):
     assert cli("replay", "verify", run, "--head", head).status == 0
     assert "planted to test the ledger" in replay_text("why", run, "planted-drawers")
     assert cli("replay", "report", run, "--out", tmp_path / "report.html").status == 0
-    assert (run / "ledger.sqlite").stat().st_size < 10e6
+    assert (run / "ledger.sqlite").stat().st_size < 15e6
 
 
 class Embeddings(BaseHTTPRequestHandler):

@@ -10,12 +10,12 @@ warm=(--set "policy.model=$out/sft/model")
 
 stage() { printf '\n== %s\n' "$*" >&2; }
 
-echo "This takes about two hours on two cores without bf16. After a stop, give the same command again." >&2
+echo "This takes two to three hours on two cores. After a stop, give the same command again." >&2
 
 stage "1 of 5: the warm start, about 20 minutes"
 trainer sft alfworld-small --out "$out/sft" --set environment.max_turns=20 "$@"
 
-stage "2 of 5: training with $method, up to 70 minutes"
+stage "2 of 5: training with $method, up to two hours"
 if [[ $method != grpo ]]; then
     if [[ -n ${SKILLRL:-} ]]; then
         ledger import "$run" "$SKILLRL" --author SkillRL --reason "SkillRL's published bank." > /dev/null
